@@ -1,0 +1,1 @@
+"""From files and objects to graphs whose nodes have names."""

@@ -1,0 +1,114 @@
+"""Edges with their relations and times, and the two ways to compare sets of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torch_spottarget.graph.edge_set import EdgeSet
+
+
+@dataclass(frozen=True)
+class Links:
+    """``n`` edges.
+
+    Attributes:
+        edge_index: ``[2, n]``.
+        edge_type: ``[n]``, their relations.
+        time: ``[n]``.
+        owner: ``[n]``, the labelled pair that each belongs to, in a batch of disjoint trees.
+
+    A comparison of two ``Links`` uses only the columns that both have.
+    """
+
+    edge_index: Tensor
+    edge_type: Tensor | None = None
+    time: Tensor | None = None
+    owner: Tensor | None = None
+
+    def __len__(self) -> int:
+        return self.edge_index.size(1)
+
+    def __getitem__(self, index: Tensor | slice) -> "Links":
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero().view(-1)
+        return Links(*(None if c is None else select(c, index, -1) for c in vars(self).values()))
+
+    def flip(self) -> "Links":
+        return replace(self, edge_index=self.edge_index.flip(0))
+
+    def sort_ends(self) -> "Links":
+        """Each pair with its lower id first."""
+        row, col = self.edge_index
+        return replace(self, edge_index=torch.stack([row.minimum(col), row.maximum(col)]))
+
+    def to(self, device: torch.device | str) -> "Links":
+        return Links(*(None if c is None else c.to(device) for c in vars(self).values()))
+
+    @staticmethod
+    def cat(parts: Sequence["Links"]) -> "Links":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Links(*(None if any(c is None for c in cs) else torch.cat(cs, -1) for cs in columns))
+
+
+def select(value: Tensor, index: Tensor | slice, dim: int) -> Tensor:
+    """``index_select``, which on CPU is several times faster by way of NumPy for ids."""
+    if isinstance(index, slice):
+        return value[(slice(None),) * (dim % value.dim()) + (index,)]
+    if type(value) is Tensor and value.is_cpu and value.dtype == torch.int64:
+        return torch.from_numpy(value.numpy().take(index.cpu().numpy(), dim))
+    return value.index_select(dim, index.to(value.device))
+
+
+def time_dtype(a: Tensor, b: Tensor) -> torch.dtype:
+    """The type in which to compare times: the coarser float, so that equal times stay equal."""
+    floats = [t.dtype for t in (a, b) if t.is_floating_point()]
+    return min(floats, key=lambda dtype: dtype.itemsize) if floats else torch.int64
+
+
+def at_or_after(time: Tensor, limit: Tensor) -> Tensor:
+    dtype = time_dtype(time, limit)
+    return time.to(dtype) >= limit.to(time.device, dtype)
+
+
+def matches(edges: Links, hidden: Links) -> Tensor:
+    """``[len(edges)]``: which edges are copies of a ``hidden`` one.
+
+    A copy has the same ends, relation and owner, and is not earlier. Takes O(len(edges)) when
+    ``hidden`` is the smaller.
+    """
+    hit, number, own, size = _match(edges, hidden)
+    if edges.time is not None and hidden.time is not None:
+        earliest = hidden.time.new_empty(size)
+        earliest.scatter_reduce_(0, own, hidden.time, "amin", include_self=False)
+        hit = hit[at_or_after(edges.time[hit], earliest[number.to(own.device)])]
+    return edges.edge_index.new_zeros(len(edges), dtype=torch.bool).index_fill_(0, hit, True)
+
+
+def count_copies(links: Links, edges: Links) -> Tensor:
+    """``[len(links)]``: the copies of each link among ``edges``; at most 1 where both have times."""
+    hit, number, own, size = _match(edges, links)
+    number = number.to(own.device)
+    count = torch.bincount(number, minlength=size)[own]
+    if edges.time is None or links.time is None:
+        return count
+    latest = edges.time.new_zeros(size, device=own.device)
+    latest.scatter_reduce_(0, number, edges.time[hit].to(own.device), "amax", include_self=False)
+    return ((count > 0) & at_or_after(latest[own], links.time)).long()
+
+
+def _match(many: Links, few: Links) -> tuple[Tensor, Tensor, Tensor, int]:
+    """Numbers the distinct ``few``: which of ``many`` are among them, both numberings, the size."""
+    typed = many.edge_type is not None and few.edge_type is not None
+    index = EdgeSet(few.edge_index, few.edge_type if typed else None)
+    own = index.find(few.edge_index, few.edge_type if typed else None)
+    hit, number = index.hits(many.edge_index, many.edge_type if typed else None)
+    if many.owner is not None and few.owner is not None:
+        owned = torch.stack([few.owner, own])
+        index = EdgeSet(owned)
+        inner, number = index.hits(torch.stack([many.owner[hit], number]))
+        hit, own = hit[inner], index.find(owned)
+    return hit, number, own, len(index)

@@ -1,0 +1,1 @@
+"""Mini-batches: thin adapters between PyG loaders and the layers below."""

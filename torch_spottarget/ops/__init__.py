@@ -1,0 +1,1 @@
+"""Compute kernels behind plain tensor functions."""

@@ -1,0 +1,1 @@
+"""The estimators, their training loop and their saved runs."""

@@ -1,0 +1,131 @@
+"""The training steps of ``KGCompleter``, and ranking with it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_spottarget.graph.checks import check_choice
+from torch_spottarget.graph.edge_set import EdgeSet
+from torch_spottarget.graph.jit import own_threads, thread_map
+from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.triples import TripleIndex, triple_set, with_inverses
+from torch_spottarget.metrics.ranks import rank_metrics
+from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner
+from torch_spottarget.ops.one_shot import Extractor
+from torch_spottarget.ops.simd import LANES
+from torch_spottarget.tasks.training import Shuffled, Training, generator
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Queries:
+    """How training queries are posed.
+
+    Attributes:
+        hide: ``"triple"``, or ``"pair"`` to hide every link between a query's head and its answer.
+            The default is ``"pair"`` where validation pairs are never linked and training pairs are.
+        focus: Repeats the queries of relations that are far more common in validation than in training.
+    """
+
+    hide: str = "triple"
+    focus: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("hide", self.hide, ("triple", "pair"))
+
+
+def as_triples(links: Links) -> Tensor:
+    assert links.edge_type is not None
+    return torch.stack([links.edge_index[0], links.edge_type, links.edge_index[1]])
+
+
+def map_batches(function: Callable[[Data], T], extractor: Extractor, queries: Tensor, known: EdgeSet | None) -> list[T]:
+    """``function`` of each batch of ``queries``, without gradients, on all threads."""
+
+    @torch.no_grad()
+    def run(part: Tensor) -> T:
+        return function(extractor(part, known))
+
+    with own_threads() as threads:
+        return thread_map(run, queries.split(LANES, 1), threads)
+
+
+class KGTask:
+    """A :class:`~torch_spottarget.tasks.training.Task`. It never sees the test triples.
+
+    A small share of the triples is hidden at a time, and asked for over the next few steps, so
+    that the index of the remaining facts is built once for all of them.
+    """
+
+    metric = "MRR"
+
+    def __init__(
+        self,
+        model: OneShotReasoner,
+        facts: TripleIndex,
+        val: Tensor,
+        extractor: Callable[[TripleIndex], Extractor],
+        posing: Queries,
+        training: Training,
+    ) -> None:
+        self.model, self.facts, self.extractor, self.training = model, facts, extractor, training
+        self.parameters, self.hide_pairs = list(model.parameters()), posing.hide == "pair"
+        count = facts.num_relations
+        self.known = triple_set(with_inverses(facts.triples, count))
+        asked = _focused(facts.triples, val, count) if posing.focus else facts.triples
+        self.queries = with_inverses(asked, count)
+        self.order = Shuffled(self.queries.size(1), training.seed, 1)
+        self.batch_size = min(training.batch_size, max(1, facts.num_triples // 20))
+        self.steps_per_round = max(1, min(facts.num_triples // 200, 4096) // self.batch_size)
+        self.round = -1
+
+        most = 10 * training.time_limit if training.time_limit else (training.max_steps or 0) * self.batch_size / 30
+        self.val = with_inverses(val, count)
+        self.val_known = triple_set(with_inverses(torch.cat([facts.triples, val], 1), count))
+        chosen = torch.randperm(self.val.size(1), generator=generator(training.seed, 2))
+        self.val = self.val[:, chosen[: min(max(int(most), 64), 8192)]]
+
+    def step(self, number: int) -> float:
+        round_, offset = divmod(number, self.steps_per_round)
+        size = self.batch_size
+        with own_threads() as threads:
+            if round_ != self.round:
+                total = size * self.steps_per_round
+                self.round, self.hidden = round_, self.queries[:, self.order.take(round_ * total, total)]
+                self.current = self.extractor(self.facts.without(self.hidden, self.hide_pairs))
+            queries = self.hidden[:, offset * size : (offset + 1) * size]
+            on_cpu = self.parameters[0].is_cpu
+            shards = queries.split(min(LANES, max(4, math.ceil(size / threads))) if on_cpu else size, 1)
+            results = thread_map(partial(self._shard, number), enumerate(shards), threads)
+            losses, (gradients, *others) = zip(*results, strict=True)
+            for other in others:
+                torch._foreach_add_(gradients, other)
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                parameter.grad = gradient
+            torch.nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        return sum(losses)
+
+    def _shard(self, number: int, shard: tuple[int, Tensor]) -> tuple[float, list[Tensor]]:
+        index, queries = shard
+        rng = generator(self.training.seed, 3, number, index) if self.parameters[0].is_cpu else None
+        loss = self.model.loss(self.current(queries, self.known), rng) * queries.size(1) / self.batch_size
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        return loss.item(), [gradient.contiguous() for gradient in gradients]
+
+    def validate(self) -> float:
+        ranks = map_batches(self.model.rank, self.extractor(self.facts), self.val, self.val_known)
+        return rank_metrics(torch.cat(ranks))["mrr"]
+
+
+def _focused(train: Tensor, val: Tensor, num_relations: int) -> Tensor:
+    have, want = (torch.bincount(part[1], minlength=num_relations).float() for part in (train, val))
+    surely = (want - 2 * want.sqrt()) / want.sum()
+    repeats = (surely / (have / have.sum()).clamp(min=1e-9)).round().clamp(1, 6).long()
+    return train.repeat_interleave(repeats[train[1]], 1)

@@ -1,0 +1,1 @@
+"""``BaseTransform``s for PyG pipelines."""
