@@ -26,7 +26,7 @@ _MODULES = {
     "pair_metrics": "metrics.pairs",
     "read_graph": "datasets.reader",
 }
-__all__ = [*_MODULES, "nn"]  # noqa: PLE0604
+__all__ = [*_MODULES, "nn"]
 
 
 def __getattr__(name: str) -> Any:

@@ -43,7 +43,9 @@ class Columns:
 
     def locate(self, header: Sequence[str] | None, width: int, origin: str) -> dict[str, int]:
         """The position of each role that the user or the header names."""
-        out = {role: _position(role, name, header, width, origin) for role, name in self.given.items()}
+        out = {
+            role: _position(role, name, header, width, origin) for role, name in self.given.items()
+        }
         for role in USUAL_NAMES:
             found = [i for i, name in enumerate(header or ()) if _usual_role(name) == role]
             found = [i for i in found if i not in out.values()]
@@ -51,7 +53,9 @@ class Columns:
                 continue
             if len(found) > 1 and header:
                 names = " and ".join(repr(header[i]) for i in found)
-                raise ValueError(f"{origin}: {names} could both be the {role}: give '{role}_column'")
+                raise ValueError(
+                    f"{origin}: {names} could both be the {role}: give '{role}_column'"
+                )
             out[role] = found[0]
         if len(set(out.values())) < len(out):
             raise ValueError(f"{origin}: one column is given two roles, in {self.given}")
@@ -68,7 +72,9 @@ class Columns:
         return out
 
 
-def check_triples(head: pa.ChunkedArray, middle: pa.ChunkedArray, last: pa.ChunkedArray, origin: str) -> None:
+def check_triples(
+    head: pa.ChunkedArray, middle: pa.ChunkedArray, last: pa.ChunkedArray, origin: str
+) -> None:
     """Refuses three unnamed columns that may be something other than (head, relation, tail)."""
     head, middle, last = (pc.unique(_spread(column)) for column in (head, middle, last))
     numeric = [is_numeric(column) for column in (head, middle, last)]
@@ -96,7 +102,9 @@ def _mostly(values: pa.Array, pattern: str) -> bool:
 def _spread(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A few thousand cells from all over a column, since files are often sorted."""
     step = max(len(column) // 64, 256)
-    pieces = [chunk for start in range(0, len(column), step) for chunk in column.slice(start, 256).chunks]
+    pieces = [
+        chunk for start in range(0, len(column), step) for chunk in column.slice(start, 256).chunks
+    ]
     cells = pc.utf8_trim_whitespace(pa.chunked_array(pieces, column.type))
     return cells.filter(pc.not_equal(cells, ""))
 

@@ -39,12 +39,14 @@ class DelimitedFile:
         self.path, self.notes = path, list[str]()
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
         if separator is not None and len(separator.encode()) != 1:
-            raise ValueError(f"'separator' must be one character, 'tab' or 'space', got {separator!r}")
+            raise ValueError(
+                f"'separator' must be one character, 'tab' or 'space', got {separator!r}"
+            )
         with self._text() as text:
             sample = list(enumerate(islice(text, 20 * _SAMPLE_LINES), 1))
         if any("\0" in line for _, line in sample):
             raise ValueError(f"{path} is not UTF-8 text: save it as CSV in UTF-8")
-        lines = [(n, line) for n, line in sample if line.strip(" \t,;|\"\r\n")]
+        lines = [(n, line) for n, line in sample if line.strip(' \t,;|"\r\n')]
         self.header: list[str] | None = None
         self._skip = 0
 
@@ -58,7 +60,9 @@ class DelimitedFile:
         rows = [line for number, line in plain if number > self._skip]
         self.separator = separator or self._choose_separator(rows)
         widths = Counter(len(_split(line, self.separator)) for line in rows)
-        self.width = len(self.header) if self.header else max(widths, key=widths.__getitem__, default=0)
+        self.width = (
+            len(self.header) if self.header else max(widths, key=widths.__getitem__, default=0)
+        )
         table = [self.header or [], *(_split(line, self.separator) for line in rows)]
         filled = [i + 1 for cells in table for i, cell in enumerate(cells[: self.width]) if cell]
         self.used_width = max([min(2, self.width), *filled])
@@ -67,7 +71,9 @@ class DelimitedFile:
             if len(above) > 3 and all(len(cells) == self.width and all(cells) for cells in above):
                 raise ValueError(f"{path}, line {self._skip}: column names below the first rows")
             if above:
-                self.notes.append(f"{path.name}: skipped {len(above)} title line(s) above the header")
+                self.notes.append(
+                    f"{path.name}: skipped {len(above)} title line(s) above the header"
+                )
         # In `"Weird Al" Yankovic`, with tabs around it, the quotes are part of the name.
         self._quoted = self.separator != "\t" or all(map(_is_well_quoted, rows))
         self._has_quotes = any('"' in line for line in rows)
@@ -110,7 +116,9 @@ class DelimitedFile:
         fits = {}
         for separator in SEPARATORS:
             widths = Counter(len(_split(row, separator)) for row in rows)
-            fits[separator] = max((count for width, count in widths.items() if width > 1), default=0)
+            fits[separator] = max(
+                (count for width, count in widths.items() if width > 1), default=0
+            )
         # Names often hold spaces, and seldom tabs.
         most = max(fits[separator] for separator in SEPARATORS[:-1])
         best = [separator for separator in SEPARATORS[:-1] if fits[separator] == most]
@@ -133,7 +141,9 @@ class DelimitedFile:
         try:
             return pyarrow.csv.read_csv(
                 self.path,
-                pyarrow.csv.ReadOptions(column_names=names, skip_rows=self._skip, block_size=1 << 22),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, skip_rows=self._skip, block_size=1 << 22
+                ),
                 pyarrow.csv.ParseOptions(
                     delimiter=separator,
                     quote_char='"' if self._quoted and separator != "\x1f" else False,
@@ -154,13 +164,17 @@ class DelimitedFile:
         cells = pc.ascii_split_whitespace(lines)
         fits = pc.equal(pc.list_value_length(cells), self.width)
         if not pc.all(fits, min_count=0).as_py():
-            if not pc.all(pc.match_substring_regex(lines.filter(pc.invert(fits)), "^([#%]|$)")).as_py():
+            if not pc.all(
+                pc.match_substring_regex(lines.filter(pc.invert(fits)), "^([#%]|$)")
+            ).as_py():
                 raise self._misfit(None)
             cells = cells.filter(fits)
         return pa.table({name: pc.list_element(cells, i) for i, name in enumerate(names)})
 
     def _misfit(self, error: Exception | None) -> ValueError:
-        place = self.where(lambda cells: len(cells) != self.width and cells[0][:1] not in ("#", "%"))
+        place = self.where(
+            lambda cells: len(cells) != self.width and cells[0][:1] not in ("#", "%")
+        )
         if place == str(self.path):
             return ValueError(f"{place} cannot be read: {error}")
         return ValueError(

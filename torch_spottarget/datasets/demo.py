@@ -8,7 +8,9 @@ import torch
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.datasets.reader import read_graph
 
-_WOMEN = "Ada Bea Cleo Dora Eva Fay Gia Hana Ines Joy Kira Lena Mia Nora Olga Pia Rosa Sara Tess Uma"
+_WOMEN = (
+    "Ada Bea Cleo Dora Eva Fay Gia Hana Ines Joy Kira Lena Mia Nora Olga Pia Rosa Sara Tess Uma"
+)
 _MEN = "Abe Ben Carl Dan Eli Finn Gus Hugo Ivan Jon Karl Leo Max Ned Otto Paul Raj Sam Tom Vic"
 _SURNAMES = "Alder Birch Cedar Elm Fir Hazel Larch Maple Oak Pine Rowan Spruce Willow Yew"
 _AISLES = {
@@ -29,7 +31,9 @@ def family_graph(seed: int = 0) -> NamedGraph:
         unused = [rng.sample(names.split(), 20) for names in (_WOMEN, _MEN)]
         is_man: dict[str, bool] = {}
 
-        def person(man: bool, surname: str = surname, unused: list = unused, is_man: dict = is_man) -> str:
+        def person(
+            man: bool, surname: str = surname, unused: list = unused, is_man: dict = is_man
+        ) -> str:
             name = f"{unused[man].pop()} {surname}"
             is_man[name] = man
             return name
@@ -65,7 +69,12 @@ def shop_graph(seed: int = 0, num_customers: int = 1500) -> NamedGraph:
         customer = f"customer {number}"
         aisle_of[customer] = aisle = rng.randrange(len(shelves))
         for _ in range(1 + int(rng.expovariate(0.7))):
-            rows.append((customer, rng.choice(shelves[aisle] if rng.random() < 0.9 else rng.choice(shelves))))
+            rows.append(
+                (
+                    customer,
+                    rng.choice(shelves[aisle] if rng.random() < 0.9 else rng.choice(shelves)),
+                )
+            )
     table = dict(zip(("customer", "product"), zip(*dict.fromkeys(rows), strict=True), strict=True))
     graph = read_graph(table, bipartite=True)
     graph.x = torch.randn(graph.num_nodes, 32, generator=torch.Generator().manual_seed(seed))

@@ -53,7 +53,9 @@ class NamedGraph:
             if self.relations is not None:
                 check_ids("edge_type", links.edge_type, len(self.relations), len(links))
         if self.x is not None and (self.x.dim() != 2 or len(self.x) != len(self.nodes)):
-            raise ValueError(f"'x' must have shape [{len(self.nodes)}, F], got {list(self.x.shape)}")
+            raise ValueError(
+                f"'x' must have shape [{len(self.nodes)}, F], got {list(self.x.shape)}"
+            )
         if self.x is not None and not bool(self.x.isfinite().all()):
             raise ValueError("'x' holds a NaN or an infinite value")
 
@@ -83,7 +85,9 @@ class NamedGraph:
 
     def links(self, *splits: str) -> Links:
         """The links of the given splits that exist; of all, if none is given."""
-        return Links.cat([self.splits[name] for name in splits or self.splits if name in self.splits])
+        return Links.cat(
+            [self.splits[name] for name in splits or self.splits if name in self.splits]
+        )
 
     def reverses(self) -> Reverses:
         return Reverses({EDGE: None}, exclude_reverse=self.undirected)

@@ -44,7 +44,9 @@ def from_pyg(*parts: Graph) -> NamedGraph:
     kinds, links = list(dict.fromkeys(key[::2])), view.links[key].to("cpu")
     splits, negatives = {"train": links}, {}
     if len(parts) == 1 and has_labels(view.stores[key]):
-        raise ValueError("'data' is one part of a split: pass (train, val, test), or the whole graph")
+        raise ValueError(
+            "'data' is one part of a split: pass (train, val, test), or the whole graph"
+        )
     for name, part in zip(SPLITS[1:], parts[1:], strict=False):
         splits[name], false = (p.to("cpu") for p in positives_and_negatives(edge_stores(part)[key]))
         negatives |= {name: false} if len(false) else {}
@@ -54,7 +56,10 @@ def from_pyg(*parts: Graph) -> NamedGraph:
 
     sizes = [view.num_nodes[kind] for kind in kinds]
     xs = [node_stores(data)[kind].get("x") for kind in kinds]
-    blocks = [torch.zeros(n, 0) if x is None else x.detach().cpu().float() for n, x in zip(sizes, xs, strict=True)]
+    blocks = [
+        torch.zeros(n, 0) if x is None else x.detach().cpu().float()
+        for n, x in zip(sizes, xs, strict=True)
+    ]
     shift = torch.tensor([[0], [sizes[0] * (len(kinds) - 1)]])
     for group in (splits, negatives):
         for name, part in group.items():

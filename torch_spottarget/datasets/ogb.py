@@ -57,8 +57,12 @@ def _pairs(name: str, value: Any) -> Tensor:
     return check_edges(name, torch.as_tensor(value).t()).contiguous()
 
 
-def _type_offsets(splits: Mapping[str, Mapping[str, Any]], sizes: Mapping[str, int] | None) -> dict[str, int]:
-    kinds = sorted({k for s in splits.values() for e in ("head", "tail") for k in s.get(f"{e}_type", ())})
+def _type_offsets(
+    splits: Mapping[str, Mapping[str, Any]], sizes: Mapping[str, int] | None
+) -> dict[str, int]:
+    kinds = sorted(
+        {k for s in splits.values() for e in ("head", "tail") for k in s.get(f"{e}_type", ())}
+    )
     if sizes is None:
         ids = [s[key] for s in splits.values() for key in s if kinds and not key.endswith("_type")]
         sizes = dict.fromkeys(kinds, 1 + max((int(part.max()) for part in ids), default=0))
@@ -66,4 +70,8 @@ def _type_offsets(splits: Mapping[str, Mapping[str, Any]], sizes: Mapping[str, i
 
 
 def _shift(kinds: Any, start: dict[str, int]) -> Tensor:
-    return torch.zeros(1, dtype=torch.long) if kinds is None else torch.tensor([start[k] for k in kinds])
+    return (
+        torch.zeros(1, dtype=torch.long)
+        if kinds is None
+        else torch.tensor([start[k] for k in kinds])
+    )

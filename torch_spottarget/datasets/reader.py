@@ -69,7 +69,9 @@ def read_graph(
     data, features = (Path(v) if isinstance(v, str | os.PathLike) else v for v in (data, features))
     for name, path in (("data", data), ("features", features)):
         if isinstance(path, Path) and not path.exists():
-            raise FileNotFoundError(f"'{name}' is {str(path)!r}, and there is no such file or folder")
+            raise FileNotFoundError(
+                f"'{name}' is {str(path)!r}, and there is no such file or folder"
+            )
 
     if isinstance(data, NamedGraph):
         graph = data
@@ -84,7 +86,9 @@ def read_graph(
     elif hasattr(data, "is_multigraph"):
         graph = from_networkx(data)
     elif isinstance(data, Path | pa.Table | dict) or hasattr(data, "columns"):
-        sources = _split_files(data) if isinstance(data, Path) and data.is_dir() else [("train", data)]
+        sources = (
+            _split_files(data) if isinstance(data, Path) and data.is_dir() else [("train", data)]
+        )
         graph = _from_tables(sources, columns, separator, bipartite, time_format)
     else:
         raise TypeError(f"'data' must be a path, a table or a graph, got {type(data).__name__}")
@@ -101,13 +105,20 @@ def _split_files(folder: Path) -> list[tuple[str, Path]]:
     """Each table's split and path. A folder may also hold one table alone."""
     for place in (folder, folder / "raw"):
         tables = {
-            path: Path(path.name.lower().removesuffix(".gz")) for path in sorted(place.glob("[!.]*"))
+            path: Path(path.name.lower().removesuffix(".gz"))
+            for path in sorted(place.glob("[!.]*"))
         }
-        tables = {p: name for p, name in tables.items() if name.suffix in (*_TABLE_SUFFIXES, ".mat")}
-        found = [(stem, p) for stem in SPLIT_FILES for p, name in tables.items() if name.stem == stem]
+        tables = {
+            p: name for p, name in tables.items() if name.suffix in (*_TABLE_SUFFIXES, ".mat")
+        }
+        found = [
+            (stem, p) for stem in SPLIT_FILES for p, name in tables.items() if name.stem == stem
+        ]
         roles = ["facts" if stem == "facts" else SPLIT_FILES[stem] for stem, _ in found]
         if len(set(roles)) < len(roles):
-            raise ValueError(f"{place} has two files for one split, among {[p.name for _, p in found]}")
+            raise ValueError(
+                f"{place} has two files for one split, among {[p.name for _, p in found]}"
+            )
         if "train" in roles:
             return [(SPLIT_FILES[stem], path) for stem, path in found]
         if len(tables) == 1 and not found and next(iter(tables.values())).suffix != ".mat":
@@ -124,7 +135,9 @@ def _from_tables(
 ) -> NamedGraph:
     tables: list[tuple[str, LinkTable]] = []
     for split, source in sources:
-        tables.append((split, LinkTable(source, columns, separator, tables[0][1] if tables else None)))
+        tables.append(
+            (split, LinkTable(source, columns, separator, tables[0][1] if tables else None))
+        )
     first = tables[0][1]
     if not sum(len(table) for split, table in tables if split == "train"):
         raise ValueError(f"{first.file.path} holds no links: the graph is empty")
@@ -141,11 +154,17 @@ def _from_tables(
     else:
         nodes, ends = _number(column("source") + column("target"))
         edge_index, num_sources = ends.view(2, -1), None
-    relations, edge_type = _number(column("relation")) if "relation" in first.cells else (None, None)
+    relations, edge_type = (
+        _number(column("relation")) if "relation" in first.cells else (None, None)
+    )
     time = None
     if "time" in first.cells:
         times = [table.times(time_format) for _, table in tables]
-        time = torch.cat(times) if len({t.dtype for t in times}) == 1 else torch.cat([t.double() for t in times])
+        time = (
+            torch.cat(times)
+            if len({t.dtype for t in times}) == 1
+            else torch.cat([t.double() for t in times])
+        )
 
     links, bounds = Links(edge_index, edge_type, time), {}
     for split, table in tables:  # The files of one split are next to each other.

@@ -23,7 +23,9 @@ class Frame:
         try:
             if isinstance(source, Path):
                 self._table = pyarrow.parquet.read_table(source)
-            elif hasattr(source, "iloc"):  # pandas: its index is no column, and objects may be mixed.
+            elif hasattr(
+                source, "iloc"
+            ):  # pandas: its index is no column, and objects may be mixed.
                 mixed = {name: "string" for name, kind in source.dtypes.items() if kind == "object"}
                 self._table = pa.Table.from_pandas(source.astype(mixed), preserve_index=False)
             else:
@@ -39,7 +41,9 @@ class Frame:
 
     def where(self, is_wrong: Callable[[list[str]], bool]) -> str:
         rows = zip(*(column.to_pylist() for column in self.read(range(self.width))), strict=True)
-        wrong = (n for n, row in enumerate(rows, 1) if any(row) and is_wrong([c.strip() for c in row]))
+        wrong = (
+            n for n, row in enumerate(rows, 1) if any(row) and is_wrong([c.strip() for c in row])
+        )
         return f"{self.path}, row {next(wrong, '?')}"
 
 
@@ -113,7 +117,9 @@ class LinkTable:
             place = self.file.where(
                 lambda cells: len(cells) > max(used) and len({bool(cells[i]) for i in used}) > 1
             )
-            raise ValueError(f"{place}: a cell of {list(self.position)} is empty. Fill or delete it")
+            raise ValueError(
+                f"{place}: a cell of {list(self.position)} is empty. Fill or delete it"
+            )
         if self.file.header:  # Files that were joined end to end repeat it.
             again = [pc.equal(self.cells[r], self.file.header[i]) for r, i in self.position.items()]
             skip = pc.or_(skip, reduce(pc.and_, again))

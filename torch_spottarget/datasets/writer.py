@@ -38,6 +38,8 @@ def write_splits(graph: NamedGraph, folder: Path) -> None:
     names = [*graph.nodes, *(graph.relations or ())]
     plain = not any(_FORMULA.match(name) or name[:1] in '#%"' for name in names)
     for split, links in graph.splits.items():
-        columns = graph.columns(links) | ({} if links.time is None else {"time": links.time.tolist()})
+        columns = graph.columns(links) | (
+            {} if links.time is None else {"time": links.time.tolist()}
+        )
         stem = "valid" if split == "val" else split
         write_table(columns, folder / f"{stem}.{'tsv' if plain else 'parquet'}")

@@ -6,8 +6,8 @@ Kernels are serial and release the GIL, and threads come from a pool made per ca
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba

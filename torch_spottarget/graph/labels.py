@@ -12,7 +12,9 @@ def has_labels(store: Store) -> bool:
     return "edge_label_index" in store or "pos_edge_label_index" in store
 
 
-def labelled_pairs(store: Store, size: tuple[int, int] | None = None) -> tuple[Links, Tensor | None]:
+def labelled_pairs(
+    store: Store, size: tuple[int, int] | None = None
+) -> tuple[Links, Tensor | None]:
     """All labelled pairs, with ``edge_label_type`` and ``edge_label_time``, and their labels."""
     if "pos_edge_label_index" in store:
         names = [name for name in ("pos", "neg") if f"{name}_edge_label_index" in store]

@@ -68,7 +68,9 @@ def stored_edges(store: Store) -> Tensor | None:
         return store.get("edge_index")
     edge_index = to_edge_index(store.adj_t)[0].flip(0)
     if "edge_index" in store and not torch.equal(store.edge_index.long(), edge_index):
-        raise ValueError("'edge_index' and 'adj_t' hold different edges, or another order: keep one")
+        raise ValueError(
+            "'edge_index' and 'adj_t' hold different edges, or another order: keep one"
+        )
     return edge_index
 
 
@@ -128,7 +130,9 @@ class GraphView:
         }
         self.sized = set(self.num_nodes)
         self.num_nodes = {
-            kind: self.num_nodes[kind] if kind in self.sized else _count_nodes(kind, self.stores, edges)
+            kind: self.num_nodes[kind]
+            if kind in self.sized
+            else _count_nodes(kind, self.stores, edges)
             for kind in dict.fromkeys((*nodes, *(end for key in edges for end in key[::2])))
         }
 
@@ -171,7 +175,9 @@ class GraphView:
     @property
     def offsets(self) -> dict[str, int]:
         """Where each node type starts, when all nodes are numbered in one sequence."""
-        return dict(zip(self.num_nodes, accumulate(self.num_nodes.values(), initial=0), strict=False))
+        return dict(
+            zip(self.num_nodes, accumulate(self.num_nodes.values(), initial=0), strict=False)
+        )
 
     def flatten(self, key: EdgeType, links: Links, sign: int = 1) -> Links:
         """``links`` of type ``key`` in that one sequence or, with a ``sign`` of -1, back."""
@@ -205,5 +211,7 @@ def _count_nodes(kind: str, stores: dict[EdgeType, Store], edges: dict[EdgeType,
         labelled = [store[name] for name in store if name.endswith("edge_label_index")]
         for pairs in (edges[key], *labelled):
             if pairs is not None and pairs.numel() and pairs.dim() == 2 and len(pairs) == 2:
-                count = max([count, *(int(pairs[i].max()) + 1 for i in (0, 1) if key[2 * i] == kind)])
+                count = max(
+                    [count, *(int(pairs[i].max()) + 1 for i in (0, 1) if key[2 * i] == kind)]
+                )
     return count

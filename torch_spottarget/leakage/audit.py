@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.links import Links, at_or_after, count_copies
 from torch_spottarget.graph.jit import Array, ids
+from torch_spottarget.graph.links import Links, at_or_after, count_copies
 from torch_spottarget.graph.masking import true_positions
 from torch_spottarget.graph.stores import EDGE, EdgeType
 from torch_spottarget.leakage.report import Finding, LeakageReport
@@ -99,7 +99,9 @@ class _Audit:
         }
         counts = {}
         for columns in {(f.edge_type is None, f.time is None) for f in forms.values()}:
-            alike = {k: f for k, f in forms.items() if (f.edge_type is None, f.time is None) == columns}
+            alike = {
+                k: f for k, f in forms.items() if (f.edge_type is None, f.time is None) == columns
+            }
             found = count_copies(Links.cat(list(alike.values())), edges).cpu()
             counts |= dict(zip(alike, found.split([len(f) for f in alike.values()]), strict=True))
         self._scans.append((edges, reverse, counts))
@@ -110,7 +112,9 @@ class _Audit:
 
     def _in_graphs(self, name: str, links: Links) -> Iterator[Check]:
         # A validation edge may be in the test graph, but in no earlier one.
-        graphs = [s.messages for other, s in self.splits.items() if name == "test" or other != "test"]
+        graphs = [
+            s.messages for other, s in self.splits.items() if name == "test" or other != "test"
+        ]
         direct, reverse = (
             torch.stack([self._copies("+", name, graph, flip) for graph in graphs]).amax(0)
             for flip in (False, True)
@@ -157,7 +161,10 @@ class _Audit:
             every = count_copies(Links(flipped.edge_index), edges)
             yield "symmetric_relation", name, links, same > 0
             yield "inverse_relation", name, links, every > same
-        seen = [self._has_edges(kind, end) for kind, end in zip(self.key[::2], links.edge_index, strict=True)]
+        seen = [
+            self._has_edges(kind, end)
+            for kind, end in zip(self.key[::2], links.edge_index, strict=True)
+        ]
         yield "unseen_node", name, links, ~(seen[0] & seen[1])
 
     def _has_edges(self, kind: str, nodes: Tensor) -> Tensor:

@@ -89,7 +89,9 @@ class Negatives:
 
     def _exhaust(self, found: Links, waiting: Links, generator: torch.Generator) -> Links:
         """Lists the non-edges of a graph so dense that guessing fails."""
-        grid = torch.cartesian_prod(*(torch.arange(side.start, side.stop) for side in self.sides)).t()
+        grid = torch.cartesian_prod(
+            *(torch.arange(side.start, side.stop) for side in self.sides)
+        ).t()
         kinds = torch.zeros(len(waiting)) if waiting.edge_type is None else waiting.edge_type
         for kind in kinds.unique():
             group = waiting[kinds == kind]
@@ -110,10 +112,14 @@ class Negatives:
 
         def propose(waiting: Tensor, attempt: int) -> Tensor:
             out, slack = [], max(0, attempt - 4) ** 2  # A hub may be alone with its degree.
-            for side, (values, order), end in zip(self.sides, ranked, positives.edge_index, strict=True):
+            for side, (values, order), end in zip(
+                self.sides, ranked, positives.edge_index, strict=True
+            ):
                 wanted = degree[end[waiting]]
                 low = (torch.searchsorted(values, wanted) - slack).clamp_(min=0)
-                high = (torch.searchsorted(values, wanted, right=True) + slack).clamp_(max=len(side))
+                high = (torch.searchsorted(values, wanted, right=True) + slack).clamp_(
+                    max=len(side)
+                )
                 step = torch.randint(2**62, waiting.shape, generator=generator) % (high - low)
                 out.append(side.start + order[low + step])
             return torch.stack(out)

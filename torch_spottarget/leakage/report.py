@@ -79,6 +79,7 @@ class LeakageReport:
     def __repr__(self) -> str:
         verdict = "The splits are clean." if self.ok else "The splits leak."
         rows = [
-            ["LEAK" if f.is_leak else "info", f.message, "\n".join(f.examples)] for f in self.findings
+            ["LEAK" if f.is_leak else "info", f.message, "\n".join(f.examples)]
+            for f in self.findings
         ]
         return f"{text_table(['', 'Finding', 'Examples'], rows)}\n{verdict}" if rows else verdict

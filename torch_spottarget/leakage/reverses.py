@@ -41,7 +41,11 @@ class Reverses:
     ) -> None:
         if num_relations is not None:
             check_count("num_relations", num_relations)
-        self._links, self.exclude_reverse, self._num_relations = links, exclude_reverse, num_relations
+        self._links, self.exclude_reverse, self._num_relations = (
+            links,
+            exclude_reverse,
+            num_relations,
+        )
         self._held_out = held_out
         self._told = rev_edge_types is not None
         self._named = self._read_names(edge_type, rev_edge_types)

@@ -17,7 +17,10 @@ def distinct(links: Links, reverse: Links | None = None) -> Tensor:
     if links.edge_type is not None:
         columns[2] = links.edge_type
     if reverse is not None:
-        others = [*reverse.edge_index, columns[2] if reverse.edge_type is None else reverse.edge_type]
+        others = [
+            *reverse.edge_index,
+            columns[2] if reverse.edge_type is None else reverse.edge_type,
+        ]
         swap = (others[2] < columns[2]) | ((others[2] == columns[2]) & (others[0] < columns[0]))
         columns = [other.where(swap, own) for own, other in zip(columns, others, strict=True)]
     first, group = first_copies(torch.stack(columns[:2]), columns[2])
@@ -69,5 +72,3 @@ def assign(links: Links, num_val: float, num_test: float, generator: torch.Gener
             limit = lowest + int((from_here[lowest:limit] - wanted).abs().argmin())
         out += moment >= limit
     return out
-
-

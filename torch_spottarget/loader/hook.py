@@ -55,7 +55,9 @@ class SpotTargetHook:
         self._set_up(data, degree_threshold, edge_type, rule)
 
     @classmethod
-    def attach(cls, loader: LinkLoader, degree_threshold: float = 10, **rule: Any) -> "SpotTargetHook":
+    def attach(
+        cls, loader: LinkLoader, degree_threshold: float = 10, **rule: Any
+    ) -> "SpotTargetHook":
         """Installs a hook on ``loader``, ahead of any that it has, with its graph and modes."""
         sampler = getattr(loader, "link_sampler", None)
         if not isinstance(sampler, NeighborSampler):
@@ -120,7 +122,9 @@ class SpotTargetHook:
         edges = {key: self._edges(key, row[key], col[key], e_id.get(key)) for key in row}
         pairs = triplet_pairs(*labels, time) if len(labels) == 3 else Links(labels[0], None, time)
         first_hop = {key: hops[0] for key, hops in counts.items() if len(hops)}
-        batch = SampledBatch(node, edges, self.key, pairs, input_id, bool(out.batch is not None), first_hop)
+        batch = SampledBatch(
+            node, edges, self.key, pairs, input_id, bool(out.batch is not None), first_hop
+        )
         if not self._attached:
             self._check_unseen_modes(batch, out)
 
@@ -132,7 +136,12 @@ class SpotTargetHook:
             if key in counts:
                 counts[key] = recount(counts[key], drop)
         out = copy.copy(out)
-        for name, part in (("row", row), ("col", col), ("edge", e_id), ("num_sampled_edges", counts)):
+        for name, part in (
+            ("row", row),
+            ("col", col),
+            ("edge", e_id),
+            ("num_sampled_edges", counts),
+        ):
             if part:
                 setattr(out, name, part[EDGE] if isinstance(out, SamplerOutput) else part)
         return out if self._next is None else self._next(out)
@@ -150,9 +159,13 @@ class SpotTargetHook:
     def _check_unseen_modes(self, batch: SampledBatch, out: Output) -> None:
         """Without the loader, its modes show only in what it returns."""
         for kind, end in zip(self.key[::2], batch.pairs.edge_index, strict=True):
-            seeds = by_type(out.num_sampled_nodes, NODE).get(kind) or [len(batch.node.get(kind, ()))]
+            seeds = by_type(out.num_sampled_nodes, NODE).get(kind) or [
+                len(batch.node.get(kind, ()))
+            ]
             if len(end) and int(end.max()) >= seeds[0]:
-                raise ValueError(f"the loader's targets are not of the hook's 'edge_type', {self.key}")
+                raise ValueError(
+                    f"the loader's targets are not of the hook's 'edge_type', {self.key}"
+                )
         if batch.first_hop:
             return
         if self.key != EDGE and any(e_id is None for e_id in by_type(out.edge, EDGE).values()):

@@ -147,7 +147,9 @@ class SpotTargetSampler(BaseSampler):
         fields = {name: getattr(out, name) for name in ("node", "row", "col", "edge", "batch")}
         fields |= {"num_sampled_nodes": out.num_sampled_nodes}
         fields |= {"num_sampled_edges": out.num_sampled_edges}
-        single = {name: value and value.get(NODE, value.get(EDGE)) for name, value in fields.items()}
+        single = {
+            name: value and value.get(NODE, value.get(EDGE)) for name, value in fields.items()
+        }
         return SamplerOutput(**single, metadata=out.metadata)
 
     def _new_slots(self) -> dict[str, Array]:
@@ -160,7 +162,9 @@ class SpotTargetSampler(BaseSampler):
         worker = torch.utils.data.get_worker_info()
         self._calls += 1
         entropy = [self._seed, self._calls, worker.seed if worker else 0]
-        return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        return torch.Generator().manual_seed(
+            int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        )
 
 
 class _Growth:
@@ -277,5 +281,7 @@ def _weights(graph: GraphView, name: str | None) -> dict[EdgeType, Tensor]:
     for key, weight in out.items():
         valid = weight.shape == (len(graph.links[key]),) and weight.isfinite().all()
         if not valid or bool((weight < 0).any()):
-            raise ValueError("'weight_attr' must hold one finite weight of at least 0 for each edge")
+            raise ValueError(
+                "'weight_attr' must hold one finite weight of at least 0 for each edge"
+            )
     return out

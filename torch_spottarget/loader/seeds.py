@@ -80,5 +80,7 @@ def _draw(
         rank = (point * present).long()
     else:
         total = (weight if order is None else weight[order]).double().cumsum(0)
-        rank = torch.searchsorted(total, point * total[present - 1], right=True).minimum(present - 1)
+        rank = torch.searchsorted(total, point * total[present - 1], right=True).minimum(
+            present - 1
+        )
     return rank if order is None else order[rank]

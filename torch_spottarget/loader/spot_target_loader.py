@@ -26,10 +26,7 @@ from torch_spottarget.graph.stores import (
 )
 from torch_spottarget.loader.sampler import SpotTargetSampler
 
-_SAMPLER_OPTIONS = (
-    "replace subgraph_type disjoint time_attr temporal_strategy weight_attr "
-    "exclude_reverse rev_edge_types num_relations degree exclude"
-).split()
+_SAMPLER_OPTIONS = ["replace", "subgraph_type", "disjoint", "time_attr", "temporal_strategy", "weight_attr", "exclude_reverse", "rev_edge_types", "num_relations", "degree", "exclude"]
 
 
 class SpotTargetLoader(LinkLoader):

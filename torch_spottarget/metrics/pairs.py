@@ -35,7 +35,10 @@ def pair_metrics(positive: Tensor, negative: Tensor) -> dict[str, float]:
     above = len(negative) - torch.searchsorted(negative, positive, right=True)
     ahead = (at_least + above).double() / 2
     hits = (len(positive) - torch.searchsorted(positive, positive)).double()
-    out = {"auc": 1 - float(ahead.mean()) / len(negative), "ap": float((hits / (hits + at_least)).mean())}
+    out = {
+        "auc": 1 - float(ahead.mean()) / len(negative),
+        "ap": float((hits / (hits + at_least)).mean()),
+    }
     return out | rank_metrics(ahead + 1, tuple(k for k in HITS if k <= len(negative)))
 
 

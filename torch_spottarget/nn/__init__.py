@@ -9,4 +9,13 @@ from torch_spottarget.nn.red_gnn_conv import REDGNNConv
 from torch_spottarget.nn.sage import SAGE
 from torch_spottarget.nn.seal import SEAL
 
-__all__ = ["GCN", "SAGE", "SEAL", "DRUMConv", "GATv2", "NBFNetConv", "OneShotReasoner", "REDGNNConv"]
+__all__ = [
+    "GCN",
+    "SAGE",
+    "SEAL",
+    "DRUMConv",
+    "GATv2",
+    "NBFNetConv",
+    "OneShotReasoner",
+    "REDGNNConv",
+]

@@ -54,7 +54,11 @@ class Encoder(torch.nn.Module):
                 else:
                     self.inputs[kind] = torch.nn.Linear(width, hidden_channels)
             in_channels = hidden_channels
-        sizes = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels or hidden_channels]
+        sizes = [
+            in_channels,
+            *[hidden_channels] * (num_layers - 1),
+            out_channels or hidden_channels,
+        ]
         last = [i == num_layers - 1 and out_channels is not None for i in range(num_layers)]
         self.convs = torch.nn.ModuleList(map(self.make_conv, sizes[:-1], sizes[1:], last))
 
@@ -100,7 +104,9 @@ class Encoder(torch.nn.Module):
             x = self._embed("node", x, n_id)
         if x is None or x.dim() != 2:
             raise ValueError("'x' must have shape [N, F]; without features, set in_channels=None")
-        return self._encode(x, edge_index, num_sampled_nodes_per_hop, num_sampled_edges_per_hop, degree)
+        return self._encode(
+            x, edge_index, num_sampled_nodes_per_hop, num_sampled_edges_per_hop, degree
+        )
 
     def _encode(
         self,
@@ -131,7 +137,9 @@ class Encoder(torch.nn.Module):
         module = self.inputs[kind]
         if not isinstance(module, torch.nn.Embedding):
             return module(x)
-        return module.weight if n_id is None else module(check_ids("n_id", n_id, len(module.weight)))
+        return (
+            module.weight if n_id is None else module(check_ids("n_id", n_id, len(module.weight)))
+        )
 
     def _forward_by_type(self, x: Any, edge_index: Any, n_id: Any) -> dict[str, Tensor]:
         rows = {kind: self._embed(kind, x.get(kind), n_id.get(kind)) for kind in self.inputs} or x
@@ -147,7 +155,10 @@ class Encoder(torch.nn.Module):
 
 
 def _check_hops(edge_index: Tensor, num_nodes: int, nodes: list[int], edges: list[int]) -> None:
-    fits = len(nodes) == len(edges) + 1 and (nodes[-1], edges[-1]) == (num_nodes, edge_index.size(1))
+    fits = len(nodes) == len(edges) + 1 and (nodes[-1], edges[-1]) == (
+        num_nodes,
+        edge_index.size(1),
+    )
     for hop, (start, end) in enumerate(zip([0, *edges], edges, strict=False)):
         if fits and start < end:
             source, target = edge_index[:, start:end].amax(1).tolist()

@@ -27,7 +27,9 @@ class NodeFeatures(torch.nn.Module):
         """``[N, channels]``, in hop order."""
         if "node_hints" not in batch:
             raise ValueError("'batch' has no features: sample it with features=True")
-        count = level_counts(batch.num_levels).to(batch.node_score).index_select(0, batch.node_level)
+        count = (
+            level_counts(batch.num_levels).to(batch.node_score).index_select(0, batch.node_level)
+        )
         hints = batch.node_hints.t()
         columns = [  # Shifted and scaled to about unit size.
             batch.node_score.clamp(min=1e-7).log() / 3 + 2.5,
@@ -38,7 +40,11 @@ class NodeFeatures(torch.nn.Module):
             *(3 * hints.sqrt()),
         ]
         x = torch.stack(columns, 1).index_select(0, order.node).to(self.profile.dtype)
-        relation = check_ids("profile_type", batch.profile_type, len(self.profile), len(batch.profile_index))
+        relation = check_ids(
+            "profile_type", batch.profile_type, len(self.profile), len(batch.profile_index)
+        )
         entries = relation, order.new_id.index_select(0, batch.profile_index)
         weight = batch.profile_count.log1p().to(x.dtype).view(len(relation), 1)
-        return self.scalars(x) + aggregate(self.profile, entries, len(x), weight=weight, fused=self.fused)
+        return self.scalars(x) + aggregate(
+            self.profile, entries, len(x), weight=weight, fused=self.fused
+        )

@@ -43,7 +43,12 @@ class OneShotReasoner(torch.nn.Module):
     """
 
     def __init__(
-        self, num_relations: int, *, preset: str | None = None, fused: bool = True, **architecture: Any
+        self,
+        num_relations: int,
+        *,
+        preset: str | None = None,
+        fused: bool = True,
+        **architecture: Any,
     ) -> None:
         super().__init__()
         if preset is not None:
@@ -91,7 +96,9 @@ class OneShotReasoner(torch.nn.Module):
         if a.mlp_readout:
             hidden = self.mlp_state(h)
             if features is not None:
-                query = gather_rows(self.query(query_type) + self.query_from_head(head), graph, self.fused)
+                query = gather_rows(
+                    self.query(query_type) + self.query_from_head(head), graph, self.fused
+                )
                 hidden = hidden + self.mlp_features(features * query)
             logits = logits + self.mlp_out(hidden.relu_()).view(-1)
         logits = logits.index_select(0, order.new_id)
@@ -106,7 +113,11 @@ class OneShotReasoner(torch.nn.Module):
         if self.prior is None:
             return count.new_zeros(len(batch.query_type), len(count))
         has_no_facts = torch.arange(len(count), device=count.device) == 0
-        return 10 * self.prior(batch.query_type) @ torch.stack([count.log1p(), count > 0, has_no_facts])
+        return (
+            10
+            * self.prior(batch.query_type)
+            @ torch.stack([count.log1p(), count > 0, has_no_facts])
+        )
 
     def candidate_logits(self, batch: Data, generator: torch.Generator | None = None) -> Tensor:
         """``[Q, C]``: the logits for an answered batch's ``candidate_count``."""
@@ -125,7 +136,9 @@ class OneShotReasoner(torch.nn.Module):
     @torch.no_grad()
     def rank(self, batch: Data) -> Tensor:
         """``[Q]``: each answer's filtered rank among all entities."""
-        return filtered_rank(self.candidate_logits(batch), batch.answer_column, batch.candidate_count)
+        return filtered_rank(
+            self.candidate_logits(batch), batch.answer_column, batch.candidate_count
+        )
 
     def _propagate(
         self,
@@ -157,7 +170,11 @@ class OneShotReasoner(torch.nn.Module):
                 news = self.mixers[layer - _FIRST_MIXING_LAYER](torch.cat([mean, h[:queries]], 1))
                 x = x + gather_rows(news, graph[:reached], self.fused)
             if a.dropout and self.training:
-                x = x * torch.empty_like(x).bernoulli_(1 - a.dropout, generator=generator) / (1 - a.dropout)
+                x = (
+                    x
+                    * torch.empty_like(x).bernoulli_(1 - a.dropout, generator=generator)
+                    / (1 - a.dropout)
+                )
             h = x if self.gru is None else gru_step(self.gru, x, memory, self.fused)
             if features is None and bool((u.detach().sum(1) == 0).any()):  # A cheap first test.
                 h = h * u.detach().any(1, keepdim=True)

@@ -26,6 +26,8 @@ class SAGE(Encoder):
         own = F.linear(x[:num_out], conv.lin_r.weight, conv.lin_l.bias)
         weight = conv.lin_l.weight
         if project_first(x, num_out, edge_index.size(1), len(weight)):
-            return own + aggregate(x @ weight.t(), edge_index, num_out, aggr="mean", fused=self.fused)
+            return own + aggregate(
+                x @ weight.t(), edge_index, num_out, aggr="mean", fused=self.fused
+            )
         mean = aggregate(x, edge_index, num_out, aggr="mean", fused=self.fused)
         return own.addmm(mean, weight.t())

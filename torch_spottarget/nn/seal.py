@@ -43,7 +43,10 @@ class SEAL(torch.nn.Module):
         x = self.label(batch.z.clamp(max=self.label.num_embeddings - 1))
         if self.feature is not None:
             x = x + self.feature(batch.x)
-        edge_index, pairs = check_edges("edge_index", batch.edge_index, len(x)), batch.edge_label_index
+        edge_index, pairs = (
+            check_edges("edge_index", batch.edge_index, len(x)),
+            batch.edge_label_index,
+        )
         weights, states = normalize(edge_index, len(x), None, x.dtype), []
         for conv in self.convs:
             x = convolve(conv, x, edge_index, len(x), weights).tanh()

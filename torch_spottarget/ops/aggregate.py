@@ -223,7 +223,10 @@ def _backward(
                 if kind == _MUL:
                     to_x, to_relation = to_x * other, to_x * state
                 elif kind == _ROTATE:
-                    to_x, to_relation = rotate(to_x, conjugate(other)), rotate(to_x, conjugate(state))
+                    to_x, to_relation = (
+                        rotate(to_x, conjugate(other)),
+                        rotate(to_x, conjugate(state)),
+                    )
                 if len(grad_x):
                     store(grad_x, s, j, load(grad_x, s, j) + to_x)
                 if len(grad_relation):

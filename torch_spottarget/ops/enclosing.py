@@ -2,11 +2,19 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
-from torch_spottarget.graph.jit import Array, array, ids, kernel, mix, num_threads, spans, thread_map
+from torch_spottarget.graph.jit import (
+    Array,
+    array,
+    ids,
+    kernel,
+    mix,
+    num_threads,
+    spans,
+    thread_map,
+)
 from torch_spottarget.graph.links import Links, time_dtype
 
 _UNTIMED = np.empty(0)
@@ -44,7 +52,9 @@ class Enclosures:
         )
         offsets = np.cumsum([0, *(len(nodes) for nodes, _, _ in parts)])
         nodes = np.concatenate([part[0] for part in parts]).T.astype(np.int64, order="C")
-        edges = np.concatenate([part[1] + start for part, start in zip(parts, offsets, strict=False)])
+        edges = np.concatenate(
+            [part[1] + start for part, start in zip(parts, offsets, strict=False)]
+        )
         sizes = torch.from_numpy(np.concatenate([part[2] for part in parts]))
         first = sizes.cumsum(0) - sizes
         return Data(

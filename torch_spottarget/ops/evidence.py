@@ -38,7 +38,9 @@ class Evidence:
         degree = graph.degree.astype(np.float32)
         around = [matrix @ values / degree.clip(1) for values in (np.log1p(degree), degree == 1)]
         size = torch.bincount(self._component)[self._component].numpy()
-        ways = [np.bincount(end, minlength=num_nodes) * directed for end in links.edge_index.numpy()]
+        ways = [
+            np.bincount(end, minlength=num_nodes) * directed for end in links.edge_index.numpy()
+        ]
         counts = np.log1p([degree, matrix @ degree, size, *ways])
         flags = [degree == 0, degree == 1, degree == 2, size == size.max()]
         self._nodes = torch.from_numpy(np.stack([*counts, *around, *flags], 1)).float()

@@ -23,7 +23,9 @@ def gru_step(cell: torch.nn.GRUCell, x: Tensor, state: Tensor, fused: bool = Tru
 
 class _Gates(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, from_x: Tensor, from_state: Tensor, state: Tensor, bias: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, from_x: Tensor, from_state: Tensor, state: Tensor, bias: Tensor
+    ) -> Tensor:
         ctx.save_for_backward(from_x, from_state, state, bias)
         count = len(from_x)
         ctx.parts = spans(count, count // num_parts(4 * from_x.numel()) + 1)

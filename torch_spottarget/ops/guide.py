@@ -9,7 +9,6 @@ PPR knows the head but not the relation. Three hints add the relation:
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import group_by, lower_bound
@@ -39,7 +38,9 @@ class Guide:
             graph.rowptr,
         )
 
-    def __call__(self, queries: Tensor, index: Tensor, score: Tensor, extra: int) -> tuple[Array, Array]:
+    def __call__(
+        self, queries: Tensor, index: Tensor, score: Tensor, extra: int
+    ) -> tuple[Array, Array]:
         """Describes the ``[Q, M]`` best nodes by PPR, and up to ``extra`` more that get votes.
 
         Returns:
@@ -148,7 +149,9 @@ def _describe(
             for slot in range(profile[v], profile[v + 1]):
                 answers += count[slot] * (kind[slot] == relation)
                 kin += given[relation, kind[slot]]
-            out[1, q, i] = answers / (rowptr[v + 1] - rowptr[v]) + kin / (profile[v + 1] - profile[v])
+            out[1, q, i] = answers / (rowptr[v + 1] - rowptr[v]) + kin / (
+                profile[v + 1] - profile[v]
+            )
             out[2, q, i] = nearby[v] / total if total else 0
             out[3, q, i] = peer[v] / max(len(mine), 1)
         for v in index[q]:

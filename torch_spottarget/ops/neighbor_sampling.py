@@ -158,7 +158,9 @@ def _locate(
         for e in range(lower_bound(col, low, high, source[i]) if is_sorted else low, high):
             if is_sorted and col[e] != source[i]:
                 break
-            if col[e] == source[i] and (not len(kind) or not len(relation) or relation[e] == kind[i]):
+            if col[e] == source[i] and (
+                not len(kind) or not len(relation) or relation[e] == kind[i]
+            ):
                 keys.append(owner[i] * len(col) + e)
     return np.array(keys)
 

@@ -13,9 +13,9 @@ from torch_geometric.data import Data
 from torch_spottarget.graph.checks import check_choice, check_count, check_ratio
 from torch_spottarget.graph.edge_set import EdgeSet
 from torch_spottarget.graph.jit import Array, array, ids, kernel
+from torch_spottarget.graph.links import select
 from torch_spottarget.graph.triples import TripleIndex
 from torch_spottarget.ops.candidates import Levels
-from torch_spottarget.graph.links import select
 from torch_spottarget.ops.guide import Guide, promise
 from torch_spottarget.ops.node_samplers import HEURISTICS, node_sampler
 
@@ -95,7 +95,9 @@ class Extractor:
         chosen = -keys[:, ::-1][:, : self._width] & (2**32 - 1)
         chosen += np.arange(len(nodes))[:, None] * nodes.shape[1]
         nodes = np.where(place[: self._width] < size, nodes.take(chosen), -1)
-        return torch.from_numpy(nodes), torch.from_numpy(values.reshape(len(values), -1).take(chosen, 1))
+        return torch.from_numpy(nodes), torch.from_numpy(
+            values.reshape(len(values), -1).take(chosen, 1)
+        )
 
     def __call__(self, queries: Tensor, known: EdgeSet | None = None) -> Data:
         """The batch for checked ``[2, Q]`` queries; or for ``[3, Q]`` answered ones, whose other

@@ -44,7 +44,9 @@ class SparseSolver:
             )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(self.rowptr, self.col, value, size, check_invariants=False)
+            return torch.sparse_csr_tensor(
+                self.rowptr, self.col, value, size, check_invariants=False
+            )
 
 
 class Products:

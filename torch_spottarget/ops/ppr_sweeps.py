@@ -51,7 +51,9 @@ class Sweeps:
         self.state = torch.empty(len(solver.order), LANES, dtype=dtype).numpy()
         self.state.fill(0)
         row = solver.rank[ids(source)].astype(np.int64)
-        self.state[row, np.arange(len(row))] = row >= solver.linked  # An isolated node keeps it all.
+        self.state[row, np.arange(len(row))] = (
+            row >= solver.linked
+        )  # An isolated node keeps it all.
         rows, slot = np.unique(row, return_inverse=True)
         self.rows = np.append(rows, -1)
         self.inflow = np.zeros((len(rows), LANES), self.state.dtype)
@@ -71,7 +73,9 @@ class Sweeps:
         return torch.from_numpy(floor[0, : self.size])
 
     def scores(self) -> Tensor:
-        return torch.from_numpy(_scores(self.state, self.solver.degree, self.solver.rank, self.size))
+        return torch.from_numpy(
+            _scores(self.state, self.solver.degree, self.solver.rank, self.size)
+        )
 
     def best(self, k: int, floor: Tensor, wanted: Tensor) -> Tensor:
         lanes = wanted.numpy()
@@ -167,7 +171,9 @@ def _cutoff(state: Array, degree: Array, stride: int, wanted: int, zero: float) 
             guess[0, lane] = np.exp((low[lane] + high[lane]) / 2)
         bar, above = load(guess, 0, 0), nothing
         for v in range(0, len(state), stride):
-            above = above + if_greater(load(state, v, 0) * splat(state, degree[v]), bar, one, nothing)
+            above = above + if_greater(
+                load(state, v, 0) * splat(state, degree[v]), bar, one, nothing
+            )
         store(count, 0, 0, above)
         for lane in range(LANES):
             bound = low if count[0, lane] >= wanted else high

@@ -192,9 +192,7 @@ def conjugate(_: Any, a: Any) -> Any:
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
-    type_callable(operation)(
-        lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None
-    )
+    type_callable(operation)(lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None)
     lower_builtin(operation, Vector, Vector)(
         lambda context, builder, signature, args: getattr(builder, instruction)(*args)
     )

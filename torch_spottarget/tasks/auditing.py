@@ -53,7 +53,11 @@ def audit(
     """
     if val is None and test is None and isinstance(train, tuple | list):
         train, val, test = train
-    given = {name: part for name, part in zip(SPLITS, (train, val, test), strict=True) if part is not None}
+    given = {
+        name: part
+        for name, part in zip(SPLITS, (train, val, test), strict=True)
+        if part is not None
+    }
     if isinstance(train, Mapping) and "train" in train:
         given = {"val" if name == "valid" else name: part for name, part in train.items()}
 
@@ -68,7 +72,9 @@ def audit(
         exclude_reverse = not directed if exclude_reverse is None else exclude_reverse
     else:
         splits = _from_pyg(given, edge_type, time_attr)
-    held_out = [item for name in SPLITS[1:] if name in splits for item in splits[name].positives.items()]
+    held_out = [
+        item for name in SPLITS[1:] if name in splits for item in splits[name].positives.items()
+    ]
     options = exclude_reverse is not False, edge_type, rev_edge_types, num_relations
     return check_splits(splits, Reverses(splits["train"].messages, *options, held_out))
 
@@ -94,7 +100,9 @@ def _audit_named(graph: NamedGraph, exclude_reverse: bool) -> LeakageReport:
     return check_splits(_on_training_graph(graph.splits, graph.negatives), reverses, describe)
 
 
-def _on_training_graph(positives: dict[str, Links], negatives: dict[str, Links]) -> dict[str, Split]:
+def _on_training_graph(
+    positives: dict[str, Links], negatives: dict[str, Links]
+) -> dict[str, Split]:
     messages = {EDGE: positives["train"]}
     return {
         name: Split(
@@ -113,7 +121,14 @@ def _from_pyg(given: dict[str, Any], edge_type: Any, time_attr: str | None) -> d
     for name, part in given.items():
         if not isinstance(part, Data | HeteroData):
             known = splits["train"].messages if splits else [EDGE]
-            links = dict(read_held_out(name, part if isinstance(part, Mapping) else torch.as_tensor(part), known, edge_type))
+            links = dict(
+                read_held_out(
+                    name,
+                    part if isinstance(part, Mapping) else torch.as_tensor(part),
+                    known,
+                    edge_type,
+                )
+            )
             splits[name] = Split(splits["train"].messages if splits else links, links)
             continue
         view = GraphView(part, time_attr or (default_time_attr(part) if timed else None))

@@ -83,21 +83,39 @@ def compare(
             "the same model: read the graph without its time column to compare them"
         )
     for threshold in sorted(set(thresholds)):
-        name = "nothing" if threshold == 0 else "all" if threshold == math.inf else f"degree < {threshold:g}"
+        name = (
+            "nothing"
+            if threshold == 0
+            else "all"
+            if threshold == math.inf
+            else f"degree < {threshold:g}"
+        )
         runs = []
         for offset in range(seeds):
             estimator = LinkPredictor(
-                model, degree_threshold=threshold, hide_target=threshold > 0, seed=seed + offset, **settings
+                model,
+                degree_threshold=threshold,
+                hide_target=threshold > 0,
+                seed=seed + offset,
+                **settings,
             )
             runs.append(_measure(estimator.fit(source, progress=False)))
-            reporter.say(f"excluding {name}, seed {seed + offset}: validation AUC {runs[-1]['val']:.4f}")
+            reporter.say(
+                f"excluding {name}, seed {seed + offset}: validation AUC {runs[-1]['val']:.4f}"
+            )
         columns = {c: [run[c] for run in runs if c in run] for c in COLUMNS}
         summary = {c: _summary(values) for c, values in columns.items() if values}
-        policies.append({"name": name, "threshold": "inf" if threshold == math.inf else threshold, **summary})
+        policies.append(
+            {"name": name, "threshold": "inf" if threshold == math.inf else threshold, **summary}
+        )
     best = max(policies, key=lambda policy: policy["val"]["mean"])
     changes = _degree_change(estimator)
     return Comparison(
-        model=model, seeds=seeds, policies=policies, recommended=best["threshold"], degree_change=changes
+        model=model,
+        seeds=seeds,
+        policies=policies,
+        recommended=best["threshold"],
+        degree_change=changes,
     )
 
 

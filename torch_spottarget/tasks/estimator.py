@@ -102,14 +102,18 @@ class Estimator:
             with Reporter(progress, task.metric) as reporter:
                 for line in (repr(self.graph), *self.graph.notes):
                     reporter.say(line)
-                trainer = Trainer(task, self.group(Training), self.record, writer and checkpoint, tensors)
+                trainer = Trainer(
+                    task, self.group(Training), self.record, writer and checkpoint, tensors
+                )
                 trainer.run(reporter)
             checkpoint(self.model.state_dict(), {})
         return self
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Writes a run that :func:`load` opens without the source files."""
-        RunWriter(Path(path), self.graph, overwrite).write(self._manifest(), self.model.state_dict(), {})
+        RunWriter(Path(path), self.graph, overwrite).write(
+            self._manifest(), self.model.state_dict(), {}
+        )
 
     def evaluate(self, split: str = "test", graph: Any = None) -> Evaluation:
         """Scores a held-out split, ``"test"`` or ``"val"``, beside simple baselines.
@@ -138,7 +142,9 @@ class Estimator:
 
     def on(self, graph: Any) -> Self:
         """This model on another graph."""
-        raise ValueError(f"a {type(self).__name__} answers only on the graph that it was trained on")
+        raise ValueError(
+            f"a {type(self).__name__} answers only on the graph that it was trained on"
+        )
 
     def predict(
         self,
@@ -172,7 +178,11 @@ class Estimator:
             others = torch.tensor(chosen, dtype=torch.long)
         others, scores = self._rank(node, relation_id, side, others)
         check_scores(scores)
-        close = (scores >= scores.topk(min(k, len(scores))).values[-1:]).nonzero().view(-1) if len(scores) else others
+        close = (
+            (scores >= scores.topk(min(k, len(scores))).values[-1:]).nonzero().view(-1)
+            if len(scores)
+            else others
+        )
         best = close[scores[close].argsort(descending=True, stable=True)[:k]]
         ends = torch.stack([torch.full_like(best, node), others[best]])
         relations = None if relation_id is None else torch.full_like(best, relation_id)
@@ -190,7 +200,9 @@ class Estimator:
             return Predictions()
         source, target = self.graph.vocabularies
         ends = [[source.id(row[0], "source"), target.id(row[-1], "target")] for row in rows]
-        relations = torch.tensor([self._relation_id(row[1]) for row in rows]) if width == 3 else None
+        relations = (
+            torch.tensor([self._relation_id(row[1]) for row in rows]) if width == 3 else None
+        )
         asked = Links(torch.tensor(ends).t().contiguous(), relations)
         return self._named(asked, self._score(asked))
 
@@ -200,8 +212,13 @@ class Estimator:
         names, out = self.graph.columns(links), Predictions()
         alone = (self._cache["degree"][links.edge_index] == 0).t().tolist()
         for i, score in enumerate(scores.tolist()):
-            row = {key: names[key][i] if key in names else None for key in ("source", "relation", "target")}
-            lonely = [row[key] for key, flag in zip(("source", "target"), alone[i], strict=True) if flag]
+            row = {
+                key: names[key][i] if key in names else None
+                for key in ("source", "relation", "target")
+            }
+            lonely = [
+                row[key] for key, flag in zip(("source", "target"), alone[i], strict=True) if flag
+            ]
             note = {"note": " and ".join(map(repr, lonely)) + " has no edges"} if lonely else {}
             out.append(row | {"score": score} | note)
         return out
@@ -234,16 +251,24 @@ class Estimator:
         changed = [k for k, v in given.items() if k in saved and _to_json(v) != _to_json(saved[k])]
         if manifest["estimator"] != type(self).__name__ or changed:
             what = f"{changed[0]}={saved[changed[0]]}" if changed else f"a {manifest['estimator']}"
-            raise ValueError(f"the run in {folder} was started with {what}, and goes on only with that")
+            raise ValueError(
+                f"the run in {folder} was started with {what}, and goes on only with that"
+            )
         again = self._complete(split_graph(source, _build(Splitting, saved), saved["seed"]), saved)
         if encode(again)["graph"] != encode(graph)["graph"] or again.nodes != graph.nodes:
-            raise ValueError(f"the run in {folder} was started on other data, and goes on only with that")
+            raise ValueError(
+                f"the run in {folder} was started on other data, and goes on only with that"
+            )
         self.restore(saved, graph, Record(**manifest["record"]), weights)
         return tensors
 
     def _manifest(self) -> dict[str, Any]:
         settings = {name: _to_json(value) for name, value in self.settings.items()}
-        return {"estimator": type(self).__name__, "settings": settings, "record": asdict(self.record)}
+        return {
+            "estimator": type(self).__name__,
+            "settings": settings,
+            "record": asdict(self.record),
+        }
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
         known = [field.name for kind in self.groups for field in fields(kind)]

@@ -15,7 +15,9 @@ _MAX_STEPS = 20_000
 
 
 @torch.no_grad()
-def explain_answer(model: OneShotReasoner, batch: Data, answer: int) -> list[tuple[float, list[int]]]:
+def explain_answer(
+    model: OneShotReasoner, batch: Data, answer: int
+) -> list[tuple[float, list[int]]]:
     """For a batch of one query: the fall in the score of the entity ``answer`` when each of some
     paths is cut, and that path's edges; largest first, and only falls."""
     found = (batch.n_id == answer).nonzero().view(-1)
@@ -33,7 +35,9 @@ def explain_answer(model: OneShotReasoner, batch: Data, answer: int) -> list[tup
 def _likeliest_paths(batch: Data, goal: int, num_hops: int) -> list[list[int]]:
     """Simple paths from the head, by their chance under a random walk: short, and not by hubs."""
     order = hop_order(batch.edge_index, batch.n_id.new_tensor([goal]), batch.num_nodes, num_hops)
-    hops = torch.searchsorted(torch.tensor(order.num_nodes), order.new_id.cpu(), right=True).tolist()
+    hops = torch.searchsorted(
+        torch.tensor(order.num_nodes), order.new_id.cpu(), right=True
+    ).tolist()
     leaving = defaultdict(list)
     for edge, (source, target) in enumerate(batch.edge_index.t().tolist()):
         leaving[source].append((edge, target))

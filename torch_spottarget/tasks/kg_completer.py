@@ -28,7 +28,13 @@ from torch_spottarget.tasks.training import Training
 
 _PUBLISHED_RATES = {"wn18rr": 1e-4, "nell": 1.1e-3, "yago": 1e-3}
 PRESETS = {
-    name: {**settings, "lr": _PUBLISHED_RATES[name], "node_ratio": 0.1, "heuristic": "ppr", "focus": False}
+    name: {
+        **settings,
+        "lr": _PUBLISHED_RATES[name],
+        "node_ratio": 0.1,
+        "heuristic": "ppr",
+        "focus": False,
+    }
     for name, settings in PUBLISHED.items()
 }
 
@@ -65,7 +71,10 @@ class KGCompleter(Estimator):
         assert new.relations is not None and own.relations is not None
         names = Vocabulary(own.relations, "relation in this model's training")
         number = torch.tensor([names.id(name, "graph") for name in new.relations])
-        splits = {name: replace(links, edge_type=number[links.edge_type]) for name, links in new.splits.items()}
+        splits = {
+            name: replace(links, edge_type=number[links.edge_type])
+            for name, links in new.splits.items()
+        }
         new = replace(new, splits=splits, relations=own.relations)
         settings = dict(self.settings)
         if (settings["node_ratio"], settings["max_nodes"] is None) != (1, False):
@@ -77,7 +86,9 @@ class KGCompleter(Estimator):
         out.restore(settings, new, self.record, self.model.state_dict())
         return out
 
-    def explain(self, predictions: Predictions, paths: int = 3, side: str = "source") -> Predictions:
+    def explain(
+        self, predictions: Predictions, paths: int = 3, side: str = "source"
+    ) -> Predictions:
         """Adds to each row the ``paths`` from the node that was asked about that carried it.
 
         A path has ``triples`` by name, a ``text``, and a ``weight``: how far the score falls
@@ -101,7 +112,11 @@ class KGCompleter(Estimator):
                     h, r, t = triples[:, int(batch.e_id[edge])].tolist()
                     steps.append([graph.nodes[h], relations[r], graph.nodes[t]])
                     forward = int(batch.edge_type[edge]) == r
-                    text += f" -[{relations[r]}]-> {graph.nodes[t]}" if forward else f" <-[{relations[r]}]- {graph.nodes[h]}"
+                    text += (
+                        f" -[{relations[r]}]-> {graph.nodes[t]}"
+                        if forward
+                        else f" <-[{relations[r]}]- {graph.nodes[h]}"
+                    )
                 found.append({"weight": weight, "text": text, "triples": steps})
             out.append({**row, "paths": found})
         return out
@@ -116,7 +131,9 @@ class KGCompleter(Estimator):
 
     def _check_kind(self, graph: NamedGraph) -> None:
         if graph.relations is None:
-            raise ValueError("'graph' holds pairs: use LinkPredictor, or name its 'relation_column'")
+            raise ValueError(
+                "'graph' holds pairs: use LinkPredictor, or name its 'relation_column'"
+            )
 
     def _defaults(self, graph: NamedGraph, given: dict[str, Any]) -> dict[str, Any]:
         train, val = graph.splits["train"], graph.splits["val"]
@@ -132,7 +149,9 @@ class KGCompleter(Estimator):
         out: dict[str, Any] = {
             "num_layers": 6 if slow else 4,
             "heuristic": "guided",
-            "hide": "pair" if linked[0] > 0.05 and linked[0] * len(val) > 20 and linked[1] < linked[0] / 10 else "triple",
+            "hide": "pair"
+            if linked[0] > 0.05 and linked[0] * len(val) > 20 and linked[1] < linked[0] / 10
+            else "triple",
             "max_steps": min(max(4 * len(train), 8192), 131_072) // given.get("batch_size", 32) + 1,
         }
         if "node_ratio" not in given:
@@ -145,7 +164,9 @@ class KGCompleter(Estimator):
 
     def _task(self) -> KGTask:
         facts, val = self.facts(self.graph.splits["train"]), as_triples(self.graph.splits["val"])
-        return KGTask(self.model, facts, val, self.extractor, self.group(Queries), self.group(Training))
+        return KGTask(
+            self.model, facts, val, self.extractor, self.group(Queries), self.group(Training)
+        )
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
         graph, names = self.graph, self.graph.relations or []
@@ -160,7 +181,11 @@ class KGCompleter(Estimator):
 
         def groups(masks: dict[str, Tensor]) -> dict[str, Any]:
             return {
-                name: {"count": int(mask.sum()), "coverage": float(inside[mask].mean()), **summary(mask)}
+                name: {
+                    "count": int(mask.sum()),
+                    "coverage": float(inside[mask].mean()),
+                    **summary(mask),
+                }
                 for name, mask in masks.items()
             }
 
@@ -188,8 +213,13 @@ class KGCompleter(Estimator):
             as_columns(batch, batch.node_level, level),
             as_columns(batch, batch.node_score, torch.zeros_like(level, dtype=torch.float)),
         )
-        ranks = [filtered_rank(scores, batch.answer_column, batch.candidate_count) for scores in baselines]
-        return torch.stack([self.model.rank(batch), *ranks, batch.answer_index >= 0, batch.ptr.diff()]).cpu()
+        ranks = [
+            filtered_rank(scores, batch.answer_column, batch.candidate_count)
+            for scores in baselines
+        ]
+        return torch.stack(
+            [self.model.rank(batch), *ranks, batch.answer_index >= 0, batch.ptr.diff()]
+        ).cpu()
 
     def _relation_id(self, relation: Any) -> int:
         names = self.graph.relations or []
@@ -211,7 +241,9 @@ class KGCompleter(Estimator):
         batch = extractor(query)
         scores = self.model.level_logits(batch)[0].cpu()[extractor.levels.under(int(query[1]))]
         scores[batch.n_id.cpu()] = self.model(batch).cpu()
-        new = torch.ones(len(scores), dtype=torch.bool).index_fill_(0, known.targets(*query)[1], False)
+        new = torch.ones(len(scores), dtype=torch.bool).index_fill_(
+            0, known.targets(*query)[1], False
+        )
         others = others[new.index_select(0, others)]
         return others, scores.index_select(0, others)
 
@@ -225,6 +257,10 @@ class KGCompleter(Estimator):
         for chosen in (~is_known, is_known):
             if bool(chosen.any()):
                 asked = triples[:, chosen]
-                source = self.extractor(extractor.facts.without(asked)) if chosen is is_known else extractor
+                source = (
+                    self.extractor(extractor.facts.without(asked))
+                    if chosen is is_known
+                    else extractor
+                )
                 out[chosen] = torch.cat(map_batches(own_logits, source, asked, known)).view(-1)
         return out

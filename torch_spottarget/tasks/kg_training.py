@@ -46,7 +46,9 @@ def as_triples(links: Links) -> Tensor:
     return torch.stack([links.edge_index[0], links.edge_type, links.edge_index[1]])
 
 
-def map_batches(function: Callable[[Data], T], extractor: Extractor, queries: Tensor, known: EdgeSet | None) -> list[T]:
+def map_batches(
+    function: Callable[[Data], T], extractor: Extractor, queries: Tensor, known: EdgeSet | None
+) -> list[T]:
     """``function`` of each batch of ``queries``, without gradients, on all threads."""
 
     @torch.no_grad()
@@ -86,7 +88,11 @@ class KGTask:
         self.steps_per_round = max(1, min(facts.num_triples // 200, 4096) // self.batch_size)
         self.round = -1
 
-        most = 10 * training.time_limit if training.time_limit else (training.max_steps or 0) * self.batch_size / 30
+        most = (
+            10 * training.time_limit
+            if training.time_limit
+            else (training.max_steps or 0) * self.batch_size / 30
+        )
         self.val = with_inverses(val, count)
         self.val_known = triple_set(with_inverses(torch.cat([facts.triples, val], 1), count))
         chosen = torch.randperm(self.val.size(1), generator=generator(training.seed, 2))
@@ -98,11 +104,16 @@ class KGTask:
         with own_threads() as threads:
             if round_ != self.round:
                 total = size * self.steps_per_round
-                self.round, self.hidden = round_, self.queries[:, self.order.take(round_ * total, total)]
+                self.round, self.hidden = (
+                    round_,
+                    self.queries[:, self.order.take(round_ * total, total)],
+                )
                 self.current = self.extractor(self.facts.without(self.hidden, self.hide_pairs))
             queries = self.hidden[:, offset * size : (offset + 1) * size]
             on_cpu = self.parameters[0].is_cpu
-            shards = queries.split(min(LANES, max(4, math.ceil(size / threads))) if on_cpu else size, 1)
+            shards = queries.split(
+                min(LANES, max(4, math.ceil(size / threads))) if on_cpu else size, 1
+            )
             results = thread_map(partial(self._shard, number), enumerate(shards), threads)
             losses, (gradients, *others) = zip(*results, strict=True)
             for other in others:
@@ -115,7 +126,11 @@ class KGTask:
     def _shard(self, number: int, shard: tuple[int, Tensor]) -> tuple[float, list[Tensor]]:
         index, queries = shard
         rng = generator(self.training.seed, 3, number, index) if self.parameters[0].is_cpu else None
-        loss = self.model.loss(self.current(queries, self.known), rng) * queries.size(1) / self.batch_size
+        loss = (
+            self.model.loss(self.current(queries, self.known), rng)
+            * queries.size(1)
+            / self.batch_size
+        )
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         return loss.item(), [gradient.contiguous() for gradient in gradients]
 

@@ -55,9 +55,13 @@ class LinkModel(torch.nn.Module):
         hybrid = settings.model == "hybrid"
         self.evidence = EvidenceDecoder(graph.undirected) if hybrid else None
         self.register_buffer("blend", torch.eye(len(PARTS))[int(hybrid)].clone())
-        self.register_buffer("basis", _basis(graph.x, fresh) if hybrid and graph.x is not None else None)
+        self.register_buffer(
+            "basis", _basis(graph.x, fresh) if hybrid and graph.x is not None else None
+        )
 
-    def encode(self, edge_index: Tensor, n_id: Tensor | None = None, *hops: list[int], **degree: Tensor) -> Tensor:
+    def encode(
+        self, edge_index: Tensor, n_id: Tensor | None = None, *hops: list[int], **degree: Tensor
+    ) -> Tensor:
         x = self.x if n_id is None or self.x is None else self.x.index_select(0, n_id)
         return self.network(x, edge_index, *hops, n_id=n_id, **degree)
 
@@ -81,7 +85,9 @@ def message_graph(links: Links, num_nodes: int, directed: bool) -> Data:
     """Messages run both ways. A directed link's way back is its inverse, not another link."""
     both = Links.cat([links, links.flip()])
     edge_type = (torch.arange(len(both)) >= len(links)).long() if directed else None
-    return Data(edge_index=both.edge_index, edge_type=edge_type, edge_time=both.time, num_nodes=num_nodes)
+    return Data(
+        edge_index=both.edge_index, edge_type=edge_type, edge_time=both.time, num_nodes=num_nodes
+    )
 
 
 class Scorer:
@@ -97,7 +103,9 @@ class Scorer:
         """The structural evidence, which does not depend on the weights."""
         if self._evidence is None:
             model = self.model
-            self._evidence = Evidence(self.links, model.num_nodes, model.directed, model.compared_features())
+            self._evidence = Evidence(
+                self.links, model.num_nodes, model.directed, model.compared_features()
+            )
         return torch.cat([self._evidence(part) for part in pairs.split(1 << 15, 1)])
 
     def forget_weights(self) -> None:
@@ -107,11 +115,19 @@ class Scorer:
     def network(self, pairs: Tensor) -> Tensor:
         model, device = self.model, self.model.blend.device
         if model.settings.model == "seal":
-            self._enclosures = self._enclosures or Enclosures(Links(self.links.edge_index), model.num_nodes)
-            return torch.cat([model.classify(self._enclosures, Links(p)) for p in pairs.split(256, 1)]).cpu()
+            self._enclosures = self._enclosures or Enclosures(
+                Links(self.links.edge_index), model.num_nodes
+            )
+            return torch.cat(
+                [model.classify(self._enclosures, Links(p)) for p in pairs.split(256, 1)]
+            ).cpu()
         if self._z is None:
-            self._z = model.encode(message_graph(self.links, model.num_nodes, False).edge_index.to(device))
-        return torch.cat([model.decode(self._z, p.to(device)) for p in pairs.split(1 << 15, 1)]).cpu()
+            self._z = model.encode(
+                message_graph(self.links, model.num_nodes, False).edge_index.to(device)
+            )
+        return torch.cat(
+            [model.decode(self._z, p.to(device)) for p in pairs.split(1 << 15, 1)]
+        ).cpu()
 
     @torch.no_grad()
     def from_rows(self, rows: Tensor) -> Tensor:
@@ -126,7 +142,9 @@ class Scorer:
         if len(out) and blend[0]:
             out += blend[0] * self.network(pairs)
         if len(out) and blend[1:].any():
-            out += torch.cat([self.from_rows(self.rows(p)) @ blend[1:] for p in pairs.split(1 << 15, 1)])
+            out += torch.cat(
+                [self.from_rows(self.rows(p)) @ blend[1:] for p in pairs.split(1 << 15, 1)]
+            )
         return out
 
 
@@ -146,7 +164,11 @@ def _basis(x: Tensor, fresh: bool) -> Tensor:
     size = min(*x.shape, 256, max(16, 30_000_000 // len(x)))
     if not fresh:
         return torch.zeros(x.size(1), size)
-    weight = ((1 + len(x)) / (1 + x.count_nonzero(0))).log() + 1 if _is_sparse(x) else torch.ones(x.size(1))
+    weight = (
+        ((1 + len(x)) / (1 + x.count_nonzero(0))).log() + 1
+        if _is_sparse(x)
+        else torch.ones(x.size(1))
+    )
     sample = _scaled(x)[torch.randperm(len(x))[:20_000]] * weight
     directions = torch.svd_lowrank(F.normalize(sample), size, niter=4)[2]
     return weight[:, None] * directions

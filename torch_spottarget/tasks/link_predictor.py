@@ -42,7 +42,9 @@ class LinkPredictor(Estimator):
     def scores_on(self, seen: Links, split: str) -> tuple[Tensor, Tensor]:
         """The logits of a split's positives and negatives, with ``seen`` as the message graph."""
         scorer = Scorer(self.model, seen)
-        return scorer(self.graph.splits[split].edge_index), scorer(self.graph.negatives[split].edge_index)
+        return scorer(self.graph.splits[split].edge_index), scorer(
+            self.graph.negatives[split].edge_index
+        )
 
     def _check_kind(self, graph: NamedGraph) -> None:
         if graph.relations is not None:
@@ -81,7 +83,9 @@ class LinkPredictor(Estimator):
             }
 
         def compare(negative: dict[str, Tensor], chosen: Any = slice(None)) -> dict[str, Any]:
-            results = {name: pair_metrics(positive[name][chosen], negative[name]) for name in positive}
+            results = {
+                name: pair_metrics(positive[name][chosen], negative[name]) for name in positive
+            }
             return {"metrics": results.pop("model"), "baselines": results}
 
         positive, negative = scores(graph.splits[split]), scores(graph.negatives[split])
@@ -93,8 +97,12 @@ class LinkPredictor(Estimator):
         out["degree_matched"] = compare(scores(matched))
 
         supplied = f"the {split} negatives are the supplied ones" in graph.notes
-        kind = "supplied" if supplied else f"{_NEGATIVES[self.settings['negatives']]} true non-edges"
-        blend = [f"{w:.2f} {name}" for name, w in zip(PARTS, self.model.blend.tolist(), strict=True) if w]
+        kind = (
+            "supplied" if supplied else f"{_NEGATIVES[self.settings['negatives']]} true non-edges"
+        )
+        blend = [
+            f"{w:.2f} {name}" for name, w in zip(PARTS, self.model.blend.tolist(), strict=True) if w
+        ]
         out["protocol"] = {
             "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive is ranked among all",
             "held_out_by": "time" if seen.time is not None else "link",

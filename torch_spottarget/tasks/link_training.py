@@ -50,7 +50,9 @@ class LinkTask:
 
         most = 500 + int(50 * training.time_limit) if training.time_limit else 10_000
         chosen = [
-            part.edge_index[:, torch.randperm(len(part), generator=generator(training.seed, 2))[:most]]
+            part.edge_index[
+                :, torch.randperm(len(part), generator=generator(training.seed, 2))[:most]
+            ]
             for part in (graph.splits["val"], graph.negatives["val"])
         ]
         self.val_pairs, self.val_sizes = torch.cat(chosen, 1), [part.size(1) for part in chosen]
@@ -144,7 +146,14 @@ class Folds:
             seen = torch.ones(len(links), dtype=torch.bool).index_fill_(0, hidden, False)
         else:
             by_time = links.time.argsort(stable=True)
-            start = int(torch.randint(len(links) // 2, max(len(links) - self.size, len(links) // 2) + 1, (), generator=rng))
+            start = int(
+                torch.randint(
+                    len(links) // 2,
+                    max(len(links) - self.size, len(links) // 2) + 1,
+                    (),
+                    generator=rng,
+                )
+            )
             hidden = by_time[start : start + 2 * self.size]
             seen = links.time < links.time[hidden[0]]
             hidden = hidden[torch.randperm(len(hidden), generator=rng)[: self.size]]

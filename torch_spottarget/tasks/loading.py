@@ -11,7 +11,9 @@ from torch_spottarget.tasks.runs import read_run
 from torch_spottarget.tasks.training import Record
 
 
-def load(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> KGCompleter | LinkPredictor:
+def load(
+    path: str | os.PathLike[str], device: torch.device | str = "cpu"
+) -> KGCompleter | LinkPredictor:
     """Opens what ``save`` or ``fit(out=...)`` wrote. It runs no code from the folder.
 
     Example:
@@ -22,5 +24,7 @@ def load(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> KG
     try:
         estimator.restore(manifest["settings"], graph, Record(**manifest["record"]), weights)
     except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"the settings of the run in {path} do not fit its weights: {error}") from error
+        raise ValueError(
+            f"the settings of the run in {path} do not fit its weights: {error}"
+        ) from error
     return estimator

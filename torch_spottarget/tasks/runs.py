@@ -41,9 +41,13 @@ class RunWriter:
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._graph, self._files = path, graph, dict[str, str]()
 
-    def write(self, manifest: dict[str, Any], weights: dict[str, Tensor], resume: dict[str, Tensor]) -> None:
+    def write(
+        self, manifest: dict[str, Any], weights: dict[str, Tensor], resume: dict[str, Tensor]
+    ) -> None:
         if not self._files:
-            self._files = {kind: self._put(kind, content) for kind, content in encode(self._graph).items()}
+            self._files = {
+                kind: self._put(kind, content) for kind, content in encode(self._graph).items()
+            }
         files = self._files | {"weights": self._put("weights", _pack(weights))}
         if resume:
             files["resume"] = self._put("resume", _pack(resume))
@@ -71,7 +75,10 @@ def encode(graph: NamedGraph) -> dict[str, bytes]:
     for group, parts in (("splits", graph.splits), ("negatives", graph.negatives)):
         for split, links in parts.items():
             tensors |= {f"{group}/{split}/{k}": v for k, v in vars(links).items() if v is not None}
-    names = {key: getattr(graph, key) for key in ("nodes", "relations", "num_sources", "directed", "notes")}
+    names = {
+        key: getattr(graph, key)
+        for key in ("nodes", "relations", "num_sources", "directed", "notes")
+    }
     return {"names": json.dumps(names).encode(), "graph": _pack(tensors)}
 
 
@@ -96,10 +103,17 @@ def read_run(path: Path) -> tuple[dict[str, Any], NamedGraph, dict[str, Tensor],
         group, split, column = key.split("/")
         groups[group].setdefault(split, {})[column] = stored[key]
     links: dict[str, Any] = {
-        group: {split: Links(**parts[split]) for split in ("train", "val", "test") if split in parts}
+        group: {
+            split: Links(**parts[split]) for split in ("train", "val", "test") if split in parts
+        }
         for group, parts in groups.items()
     }
-    return manifest, NamedGraph(**names, **links, x=stored.get("x")), weights, tensors.get("resume", {})
+    return (
+        manifest,
+        NamedGraph(**names, **links, x=stored.get("x")),
+        weights,
+        tensors.get("resume", {}),
+    )
 
 
 def _read(folder: Path, kind: str, name: str) -> bytes:
@@ -111,7 +125,9 @@ def _read(folder: Path, kind: str, name: str) -> bytes:
 
 
 def _pack(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({k: v.detach().cpu().contiguous().clone() for k, v in tensors.items()})
+    return safetensors.torch.save(
+        {k: v.detach().cpu().contiguous().clone() for k, v in tensors.items()}
+    )
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -50,7 +50,9 @@ def repair(graph: NamedGraph) -> NamedGraph:
     for name, links in graph.negatives.items():
         true = graph.splits[name] if graph.splits[name].time is not None else graph.links()
         taken = [true, *([negatives["val"]] if name == "test" and "val" in negatives else [])]
-        wrong = [matches(Links(links.edge_index), reverses.both(EDGE, part)[EDGE]) for part in taken]
+        wrong = [
+            matches(Links(links.edge_index), reverses.both(EDGE, part)[EDGE]) for part in taken
+        ]
         negatives[name] = links[~torch.stack(wrong).any(0)]
     return replace(graph, splits=splits, negatives=negatives, notes=notes)
 
@@ -66,7 +68,9 @@ def split_graph(graph: NamedGraph, settings: Splitting, seed: int) -> NamedGraph
     for name, links in repaired.splits.items():
         if graph.relations is None:
             is_loop = links.edge_index[0] == links.edge_index[1]
-            notes += [f"left out {int(is_loop.sum()):,} loop(s) of the {name} links"] * bool(is_loop.any())
+            notes += [f"left out {int(is_loop.sum()):,} loop(s) of the {name} links"] * bool(
+                is_loop.any()
+            )
             links = links[~is_loop]
         first = distinct(links, links.flip() if graph.undirected else None)
         if copies := len(links) - len(first):
@@ -76,6 +80,8 @@ def split_graph(graph: NamedGraph, settings: Splitting, seed: int) -> NamedGraph
     if "val" not in splits:
         links, num_test = splits["train"], 0 if "test" in splits else settings.num_test
         part = assign(links, settings.num_val, num_test, generator(seed, 0))
-        splits |= {name: links[part == i] for i, name in enumerate(SPLITS) if bool((part == i).any())}
+        splits |= {
+            name: links[part == i] for i, name in enumerate(SPLITS) if bool((part == i).any())
+        }
     ordered = {name: splits[name] for name in SPLITS if len(splits.get(name, ()))}
     return replace(graph, splits=ordered, notes=notes)

@@ -199,4 +199,8 @@ class Shuffled:
             self._order = torch.randperm(self.size, generator=generator(*self.seed, epoch))
         count = min(count, self.size)
         head = self._order[offset : offset + count]
-        return head if len(head) == count else torch.cat([head, self.take(start + len(head), count - len(head))])
+        return (
+            head
+            if len(head) == count
+            else torch.cat([head, self.take(start + len(head), count - len(head))])
+        )

@@ -73,9 +73,13 @@ class EnclosingSubgraph(BaseTransform):
         if self.edge_type is not None:
             keys = [find_edge_type("edge_type", self.edge_type, keys)]
         if len(keys) != 1:
-            raise ValueError("'data' needs one 'edge_label_index'; of several, name the 'edge_type'")
+            raise ValueError(
+                "'data' needs one 'edge_label_index'; of several, name the 'edge_type'"
+            )
         pairs, label = labelled_pairs(view.stores[keys[0]], view.size(keys[0]))
-        parts = [replace(view.flatten(key, links), edge_type=None) for key, links in view.links.items()]
+        parts = [
+            replace(view.flatten(key, links), edge_type=None) for key, links in view.links.items()
+        ]
         links, num_nodes = Links.cat(parts), sum(view.num_nodes.values())
         if timed and links.time is None:
             raise ValueError("the labels have times, so all edges need them, under 'time_attr'")

@@ -90,9 +90,14 @@ class LinkSplit(BaseTransform):
         if view.node_time:
             raise ValueError("'time_attr' must name times of edges: a link needs a time of its own")
         for kind in set(view.num_nodes) - view.sized:
-            (data[kind] if view.is_hetero else node_stores(data)[kind]).num_nodes = view.num_nodes[kind]
+            (data[kind] if view.is_hetero else node_stores(data)[kind]).num_nodes = view.num_nodes[
+                kind
+            ]
         seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
-        generator, reverses = torch.Generator().manual_seed(seed), Reverses(view.links, *self._reverses)
+        generator, reverses = (
+            torch.Generator().manual_seed(seed),
+            Reverses(view.links, *self._reverses),
+        )
 
         chosen = {key: self._links(view, reverses, key) for key in self._keys(view, reverses)}
         links = {key: view.links[key][position].to("cpu") for key, position in chosen.items()}
@@ -105,21 +110,31 @@ class LinkSplit(BaseTransform):
         train = message_graph(1)
         out = train, copy.copy(train), message_graph(2) if self.keep_val else copy.copy(train)
         for key in links:
-            pairs, part, position = self._with_inverses(view, reverses, key, chosen[key], split[key])
+            pairs, part, position = self._with_inverses(
+                view, reverses, key, chosen[key], split[key]
+            )
             label = torch.ones(len(pairs))
             if "edge_label" in view.edge_attributes(key):
                 label = view.stores[key].edge_label[position]
             elif self.neg_sampling_ratio:
-                pairs, part = self._add_negatives(view, train, reverses, key, pairs, part, generator)
+                pairs, part = self._add_negatives(
+                    view, train, reverses, key, pairs, part, generator
+                )
                 label = torch.cat([label, torch.zeros(len(pairs) - len(label))])
             device = view.links[key].edge_index.device
             for i, graph in enumerate(out):
-                write_labels(edge_stores(graph)[key], pairs[part == i].to(device), label[part == i].to(device))
+                write_labels(
+                    edge_stores(graph)[key],
+                    pairs[part == i].to(device),
+                    label[part == i].to(device),
+                )
         return out
 
     def _keys(self, view: GraphView, reverses: Reverses) -> list[EdgeType]:
         named = [find_edge_type("edge_type", key, view.links) for key in listed(self.edge_type)]
-        every = sorted((k for k in view.links if len(view.links[k])), key=lambda k: k[1][:4] == "rev_")
+        every = sorted(
+            (k for k in view.links if len(view.links[k])), key=lambda k: k[1][:4] == "rev_"
+        )
         keys: list[EdgeType] = []
         for key in named or every:
             if key not in keys and reverses.types.get(key) not in keys:
@@ -129,7 +144,11 @@ class LinkSplit(BaseTransform):
     def _links(self, view: GraphView, reverses: Reverses, key: EdgeType) -> Tensor:
         """The position of one edge for each link; of a triple and its inverse, the triple."""
         links = view.links[key].to("cpu")
-        order = torch.arange(len(links)) if links.edge_type is None else links.edge_type.argsort(stable=True)
+        order = (
+            torch.arange(len(links))
+            if links.edge_type is None
+            else links.edge_type.argsort(stable=True)
+        )
         other, reverse = reverses.reverse(key, links[order])
         return order[distinct(links[order], reverse if other == key else None)].sort().values
 
@@ -183,18 +202,27 @@ class LinkSplit(BaseTransform):
 
         graph = None
         if self.negatives != "uniform":
-            kept = [view.flatten(k, links).edge_index for k, links in GraphView(train).links.items()]
+            kept = [
+                view.flatten(k, links).edge_index for k, links in GraphView(train).links.items()
+            ]
             graph = Adjacency.both_ways(torch.cat(kept, 1), sum(view.num_nodes.values())).simple()
         held = [(part == i).nonzero().view(-1) for i in (1, 2)]
         source = torch.cat(
-            [rows[torch.arange(math.ceil(len(rows) * self.neg_sampling_ratio)) % max(len(rows), 1)] for rows in held]
+            [
+                rows[
+                    torch.arange(math.ceil(len(rows) * self.neg_sampling_ratio)) % max(len(rows), 1)
+                ]
+                for rows in held
+            ]
         )
         drawn = sampler.draw(view.flatten(key, pairs[source]), generator, self.negatives, graph)
         drawn_part = part[source[drawn.owner]]
         if len(drawn) < len(source):  # Too few exist: share them out.
             drawn_part = part[source[torch.linspace(0, len(source) - 1, len(drawn)).long()]]
         drawn = replace(view.flatten(key, drawn, -1), owner=None)
-        if undirected and bool(matches(Links(edges.edge_index.flip(0)), Links(edges.edge_index)).all()):
+        if undirected and bool(
+            matches(Links(edges.edge_index.flip(0)), Links(edges.edge_index)).all()
+        ):
             pairs, drawn = pairs.sort_ends(), drawn.sort_ends()  # So that order tells nothing.
         return Links.cat([pairs, drawn]), torch.cat([part, drawn_part])
 

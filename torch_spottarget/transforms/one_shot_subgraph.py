@@ -74,8 +74,12 @@ class OneShotSubgraph(BaseTransform):
         view = GraphView(data)
         view.require_edges()
         links, num_nodes = view.links[EDGE], view.num_nodes[NODE]
-        relation = torch.zeros_like(links.edge_index[0]) if links.edge_type is None else links.edge_type
-        count = self.num_relations or getattr(data, "num_relations", None) or int(relation.max()) + 1
+        relation = (
+            torch.zeros_like(links.edge_index[0]) if links.edge_type is None else links.edge_type
+        )
+        count = (
+            self.num_relations or getattr(data, "num_relations", None) or int(relation.max()) + 1
+        )
         check_ids("edge_type", relation, count)
         triples = torch.stack([links.edge_index[0], relation, links.edge_index[1]])
         options = self.budget, self.features, self.device or triples.device
@@ -113,12 +117,16 @@ class BoundSampler:
         rows = [check_vector(*item).cpu() for item in zip(names, columns, sizes, strict=False)]
         for name, row in zip(names, rows, strict=False):
             if len(row) != len(rows[0]) or not len(row):
-                raise ValueError(f"'{name}' must hold one id for each query, and there must be some")
+                raise ValueError(
+                    f"'{name}' must hold one id for each query, and there must be some"
+                )
         return torch.stack(rows)
 
     def __call__(self, queries: Tensor, known: EdgeSet | None = None) -> Data:
         if len(queries) == 3 and bool(self._known.contains(queries[::2], queries[1]).any()):
-            return Extractor(self.facts.without(queries), *self._options)(queries, known or self._known)
+            return Extractor(self.facts.without(queries), *self._options)(
+                queries, known or self._known
+            )
         return self._whole(queries, (known or self._known) if len(queries) == 3 else None)
 
     @cached_property

@@ -66,11 +66,15 @@ class SpotTarget(BaseTransform):
         self.degree_threshold, self.target_ratio = degree_threshold, target_ratio
         self.graph, self.time_attr, self._options = graph, time_attr, rule
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
-        self._rule = None if graph is None else Exclusion(GraphView(graph), degree_threshold, **rule)
+        self._rule = (
+            None if graph is None else Exclusion(GraphView(graph), degree_threshold, **rule)
+        )
 
     def forward(self, data: Graph) -> Graph:
         nodes, stores = node_stores(data), edge_stores(data)
-        sampled = [k for k, store in stores.items() if "input_id" in store and "n_id" in nodes[k[0]]]
+        sampled = [
+            k for k, store in stores.items() if "input_id" in store and "n_id" in nodes[k[0]]
+        ]
         if sampled and self.graph is None:
             raise ValueError(
                 "a mini-batch does not show its nodes' degrees: pass the training graph as "
