@@ -1,7 +1,7 @@
 """Leak-free, fast link prediction and knowledge-graph completion for PyTorch Geometric."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # Names are imported on first use, so that `spottarget --help` does not wait for torch.
 _MODULES = {
@@ -25,6 +25,8 @@ _MODULES = {
     "load": "tasks.loading",
     "pair_metrics": "metrics.pairs",
     "read_graph": "datasets.reader",
+    "search": "tasks.search",
+    "write_report": "report.page",
 }
 __all__ = [*_MODULES, "nn"]
 

@@ -38,7 +38,7 @@ class Columns:
         named = {name.casefold() for name in self.given.values() if not name.isdigit()}
         if len(cells) > 1 and named & {cell.casefold() for cell in cells}:
             return True
-        roles = set(map(_usual_role, cells))
+        roles = set(map(usual_role, cells))
         return {"source", "target"} <= roles or {"source", "relation"} <= roles & _exact(cells)
 
     def locate(self, header: Sequence[str] | None, width: int, origin: str) -> dict[str, int]:
@@ -47,7 +47,7 @@ class Columns:
             role: _position(role, name, header, width, origin) for role, name in self.given.items()
         }
         for role in USUAL_NAMES:
-            found = [i for i, name in enumerate(header or ()) if _usual_role(name) == role]
+            found = [i for i, name in enumerate(header or ()) if usual_role(name) == role]
             found = [i for i in found if i not in out.values()]
             if role in out or not found:
                 continue
@@ -113,7 +113,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.casefold())
 
 
-def _usual_role(name: str) -> str | None:
+def usual_role(name: str) -> str | None:
     plain = _plain(name)
     return _ROLE.get(plain) or _ROLE.get(re.sub(r"(node|entity)?(id|name)?$", "", plain))
 

@@ -26,6 +26,7 @@ class DelimitedFile:
     Args:
         is_header: Whether a row's cells are column names. Lines above a header are a title.
         separator: Found from the first lines if not given.
+        one_column: Whether the file may be a list of names, which are then not split at spaces.
 
     Attributes:
         header: The column names, if there are any.
@@ -34,7 +35,11 @@ class DelimitedFile:
     """
 
     def __init__(
-        self, path: Path, is_header: Callable[[list[str]], bool], separator: str | None = None
+        self,
+        path: Path,
+        is_header: Callable[[list[str]], bool],
+        separator: str | None = None,
+        one_column: bool = False,
     ) -> None:
         self.path, self.notes = path, list[str]()
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
@@ -50,7 +55,7 @@ class DelimitedFile:
         self.header: list[str] | None = None
         self._skip = 0
 
-        candidates = SEPARATORS if separator is None else (separator,)
+        candidates = SEPARATORS[: -1 if one_column else None] if separator is None else (separator,)
         plain = [(n, line) for n, line in lines if not _is_comment(line)][:_SAMPLE_LINES]
         for number, line in plain[:_MAX_TITLE_LINES]:
             for self.separator in candidates:
@@ -58,6 +63,9 @@ class DelimitedFile:
                     self.header, self._skip = _split(line, self.separator), number
                     separator = self.separator
         rows = [line for number, line in plain if number > self._skip]
+        if one_column and not separator:
+            whole = (s for s in candidates if all(len(_split(row, s)) > 1 for row in rows))
+            separator = next(whole, "\t")
         self.separator = separator or self._choose_separator(rows)
         widths = Counter(len(_split(line, self.separator)) for line in rows)
         self.width = (

@@ -47,11 +47,16 @@ class Frame:
         return f"{self.path}, row {next(wrong, '?')}"
 
 
-def open_table(source: Any, is_header: Callable[[list[str]], bool], separator: str | None) -> Any:
+def open_table(
+    source: Any,
+    is_header: Callable[[list[str]], bool],
+    separator: str | None,
+    one_column: bool = False,
+) -> Any:
     if isinstance(source, Path) and source.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
         raise ValueError(f"{source} is not a text table: save it as CSV in UTF-8, or as Parquet")
     if isinstance(source, Path) and source.suffix.lower() not in (".parquet", ".pq"):
-        return DelimitedFile(source, is_header, separator)
+        return DelimitedFile(source, is_header, separator, one_column)
     return Frame(source)
 
 

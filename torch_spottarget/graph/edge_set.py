@@ -83,7 +83,7 @@ class EdgeSet:
 
 
 def first_copies(edge_index: Tensor, edge_type: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Groups equal edges: the position of each group's first copy, in order, and each edge's group."""
+    """Groups equal edges: where each group's first copy is, in order, and each edge's group."""
     edges = EdgeSet(edge_index, edge_type)
     first, group = _first_copies(ids(edges.find(edge_index, edge_type)), len(edges))
     device = edge_index.device

@@ -89,7 +89,7 @@ def matches(edges: Links, hidden: Links) -> Tensor:
 
 
 def count_copies(links: Links, edges: Links) -> Tensor:
-    """``[len(links)]``: the copies of each link among ``edges``; at most 1 where both have times."""
+    """``[len(links)]``: the copies of each link among ``edges``; at most 1 if both have times."""
     hit, number, own, size = _match(edges, links)
     number = number.to(own.device)
     count = torch.bincount(number, minlength=size)[own]

@@ -75,7 +75,7 @@ def stored_edges(store: Store) -> Tensor | None:
 
 
 def attribute_level(store: Store, key: str, num_nodes: int | None, num_edges: int | None) -> str:
-    """``"node"``, ``"edge"`` or ``""``: by an attribute's length and, where that fits both, its name.
+    """``"node"``, ``"edge"`` or ``""``: by an attribute's length and, if both fit, its name.
 
     Labels are neither, even when there are as many of them as edges or nodes.
     """

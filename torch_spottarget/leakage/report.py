@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from torch_spottarget.leakage.text_table import text_table
+from torch_spottarget.leakage.tabular import Rows, Tabular
 
 # Each kind of finding: whether it spoils the evaluation, and what it counts.
 KINDS = {
@@ -50,7 +50,7 @@ class Finding:
 
 
 @dataclass(frozen=True, repr=False)
-class LeakageReport:
+class LeakageReport(Tabular):
     """The findings of :func:`~torch_spottarget.audit`, leaks first. Prints as a table."""
 
     findings: list[Finding]
@@ -76,10 +76,12 @@ class LeakageReport:
         rows = [{**asdict(f), "leak": f.is_leak, "message": f.message} for f in self.findings]
         return {"ok": self.ok, "findings": rows}
 
-    def __repr__(self) -> str:
-        verdict = "The splits are clean." if self.ok else "The splits leak."
+    def tables(self) -> dict[str, Rows]:
         rows = [
             ["LEAK" if f.is_leak else "info", f.message, "\n".join(f.examples)]
             for f in self.findings
         ]
-        return f"{text_table(['', 'Finding', 'Examples'], rows)}\n{verdict}" if rows else verdict
+        return {"Audit": (["", "finding", "examples"], rows)} if rows else {}
+
+    def conclusion(self) -> str:
+        return "The splits are clean." if self.ok else "The splits leak."

@@ -22,8 +22,8 @@ _USE_ATTACH = (
     "graph, use SpotTargetHook.attach(loader)"
 )
 _BIDIRECTIONAL = (
-    "with subgraph_type='bidirectional', PyG merges edges of different types or times before a hook "
-    "runs: use SpotTargetLoader, which hides the targets first"
+    "with subgraph_type='bidirectional', PyG merges edges of different types or times before a "
+    "hook runs: use SpotTargetLoader, which hides the targets first"
 )
 
 

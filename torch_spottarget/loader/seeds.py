@@ -1,4 +1,4 @@
-"""The pairs that a mini-batch starts from: its labelled pairs, then the negatives drawn for them."""
+"""The pairs that a mini-batch starts from: its labelled pairs, then their drawn negatives."""
 
 import math
 from collections.abc import Mapping

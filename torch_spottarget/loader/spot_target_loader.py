@@ -26,7 +26,10 @@ from torch_spottarget.graph.stores import (
 )
 from torch_spottarget.loader.sampler import SpotTargetSampler
 
-_SAMPLER_OPTIONS = ["replace", "subgraph_type", "disjoint", "time_attr", "temporal_strategy", "weight_attr", "exclude_reverse", "rev_edge_types", "num_relations", "degree", "exclude"]
+_SAMPLER_OPTIONS = (
+    *("replace", "subgraph_type", "disjoint", "time_attr", "temporal_strategy", "weight_attr"),
+    *("exclude_reverse", "rev_edge_types", "num_relations", "degree", "exclude"),
+)
 
 
 class SpotTargetLoader(LinkLoader):
@@ -112,7 +115,7 @@ class SpotTargetLoader(LinkLoader):
         )
 
     def filter_fn(self, out: SamplerOutput | HeteroSamplerOutput) -> Graph:
-        """Joins a sample with its attributes. PyG's own mistakes labels or times for other things."""
+        """Joins a sample with its attributes. PyG's own can mistake labels for attributes."""
         if self.transform_sampler_output is not None:
             out = self.transform_sampler_output(out)
         graph, batch = self.link_sampler.graph, copy.copy(self.data)

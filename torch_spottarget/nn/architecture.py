@@ -36,7 +36,7 @@ class Architecture:
         concat: Reads out the states of all layers, not just the last.
         readout: ``"dot"`` with the head's state, or ``"linear"``.
         gru: Passes each layer's output through one shared GRU.
-        loss: ``"softmax"`` over all entities, or ``"bce"``, with the higher negatives weighing more.
+        loss: ``"softmax"`` over all entities, or ``"bce"``, where higher negatives weigh more.
         features: Adds PPR, degree, counts by relation and the hints to each normalised layer.
         mlp_readout: Adds an MLP on the state and on the features times the query.
         prior: Adds a score from how often an entity answers the relation, outside the subgraph too.

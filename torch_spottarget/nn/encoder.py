@@ -16,7 +16,7 @@ class Encoder(torch.nn.Module):
     """Layers of message passing with ReLU between them. Weights are named as in PyG's models.
 
     Args:
-        in_channels: The width of ``x``, or ``None`` to learn an embedding for each of ``num_nodes``.
+        in_channels: The width of ``x``, or ``None`` to learn ``num_nodes`` embeddings.
             For a bipartite or heterogeneous graph, a dictionary of these by node type: each type
             is then projected on its own, and the layers are shared.
         hidden_channels: The width between layers.

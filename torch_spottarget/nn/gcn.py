@@ -34,7 +34,7 @@ class GCN(Encoder):
 def normalize(
     edge_index: Tensor, num_nodes: int, degree: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    """The weights ``[E, 1]`` of the edges and ``[N, 1]`` of the loops, which replace stored ones."""
+    """The weights ``[E, 1]`` of edges and ``[N, 1]`` of loops, which replace stored ones."""
     source, target = edge_index
     weight = (source != target).to(dtype)
     drawn = weight.new_zeros(num_nodes).index_add_(0, target, weight)

@@ -74,7 +74,7 @@ class OneShotReasoner(torch.nn.Module):
             self.mlp_features = Linear(size, size, bias=False)
 
     def forward(self, batch: Data, generator: torch.Generator | None = None) -> Tensor:
-        """``[N]`` logits, for a batch from :class:`OneShotSubgraph`. ``generator`` is for dropout."""
+        """``[N]`` logits for a batch from :class:`OneShotSubgraph`; ``generator`` draws dropout."""
         a, count = self.architecture, batch.num_nodes
         edge_index, edge_type, query_type, graph = check_queries(
             count, self.num_types, batch.edge_index, batch.edge_type, batch.query_type, batch.batch

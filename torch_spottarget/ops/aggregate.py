@@ -43,7 +43,7 @@ def aggregate(
     aggr: str = "sum",
     fused: bool = True,
 ) -> Tensor:
-    """``out[t] = aggr(weight[e] * message(x[s], relation[relation_index[e]]))`` over ``e = (s, t)``.
+    """``out[t] = aggr(weight[e] * message(x[s], relation[relation_index[e]]))``, ``e = (s, t)``.
 
     The caller checks the ids. A target without edges gets zeros.
 

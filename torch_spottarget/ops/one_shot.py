@@ -79,7 +79,7 @@ class Extractor:
         self._depth = min(facts.num_nodes, max(4 * depth, _GUIDED_POOL) if self._guided else depth)
 
     def select(self, queries: Tensor) -> tuple[Tensor, Tensor]:
-        """``[Q, K]`` nodes, the head first and -1 last, and ``[1 + hints, Q, K]``: PPR and hints."""
+        """``[Q, K]`` nodes, the head first and -1 last, and ``[1 + hints, Q, K]``: PPR, hints."""
         index, score = self._sampler(queries[0], self._depth)
         nodes, values = ids(index), array(score)[None]
         if self._guide is not None:

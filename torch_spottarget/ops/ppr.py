@@ -24,7 +24,7 @@ from torch_spottarget.ops.traversal import nearest_nodes
 
 BACKENDS = ("auto", "numba", "torch", "torch_sparse")
 DEFAULT_TOL = 2e-2
-# Up to this many nodes plus edges, solving exactly costs next to nothing, and makes true ties equal.
+# Up to this many nodes plus edges, an exact solve costs next to nothing, and makes true ties equal.
 SMALL_GRAPH = 8192
 # The smallest score that each precision is trusted with; solvers round far smaller ones to zero.
 TINY = {torch.float32: 1e-22, torch.float64: 1e-270}

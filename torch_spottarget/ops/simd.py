@@ -48,7 +48,7 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any, str]:
-    """For ``matrix[row, column:]``: its address, whether it fills a vector, its mask, a type tag."""
+    """For ``matrix[row, column:]``: its address, whether it fills a vector, its mask, a tag."""
     kind = signature.args[0]
     matrix = context.make_array(kind)(context, builder, args[0])
     row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))

@@ -9,11 +9,10 @@ import torch
 
 from torch_spottarget.datasets.reader import read_graph
 from torch_spottarget.graph.checks import check_count
-from torch_spottarget.leakage.text_table import text_table
+from torch_spottarget.leakage.tabular import Rows, Tabular
 from torch_spottarget.metrics.pairs import pair_metrics
 from torch_spottarget.tasks.link_predictor import LinkPredictor
 from torch_spottarget.tasks.progress import Reporter
-from torch_spottarget.tasks.results import Rows
 from torch_spottarget.tasks.training import Shuffled
 
 THRESHOLDS = (0, 2, 5, 10, 20, math.inf)
@@ -26,8 +25,8 @@ COLUMNS = {
 }
 
 
-class Comparison(dict[str, Any]):
-    """``policies`` (AUC as ``mean``, ``std`` and ``runs``), ``degree_change`` and ``recommended``."""
+class Comparison(Tabular, dict[str, Any]):
+    """``policies`` (AUCs as ``mean``, ``std``, ``runs``), ``degree_change``, ``recommended``."""
 
     def tables(self) -> dict[str, Rows]:
         policies = [
@@ -44,10 +43,8 @@ class Comparison(dict[str, Any]):
             ),
         }
 
-    def __repr__(self) -> str:
-        tables = [f"{title}\n{text_table(*rows)}" for title, rows in self.tables().items()]
-        advice = f"Recommended from validation: degree_threshold = {self['recommended']}"
-        return "\n\n".join([*tables, advice])
+    def conclusion(self) -> str:
+        return f"Recommended from validation: degree_threshold = {self['recommended']}"
 
 
 def compare(

@@ -1,9 +1,9 @@
-"""What ``LinkPredictor`` and ``KGCompleter`` share: settings, fitting, saving and naming answers."""
+"""What ``LinkPredictor`` and ``KGCompleter`` share: settings, fitting, saving, named answers."""
 
 import difflib
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -17,7 +17,7 @@ from torch_spottarget.graph.checks import check_choice, check_count
 from torch_spottarget.graph.links import Links
 from torch_spottarget.metrics.ranks import check_scores
 from torch_spottarget.tasks.progress import Reporter
-from torch_spottarget.tasks.results import Evaluation, Predictions
+from torch_spottarget.tasks.results import Evaluation, Predictions, Summary
 from torch_spottarget.tasks.runs import RunWriter, encode, holds_run, read_run
 from torch_spottarget.tasks.splitting import Splitting, split_graph
 from torch_spottarget.tasks.training import Record, Task, Trainer, Training
@@ -27,6 +27,7 @@ class Estimator:
     """The base of both estimators.
 
     Args:
+        preset: The name of a paper's settings, from ``presets``.
         device: Where the model runs.
         **settings: Any field of the dataclasses in ``groups``. The rest follow from the graph.
 
@@ -38,10 +39,17 @@ class Estimator:
     """
 
     groups: ClassVar[tuple[Any, ...]] = (Splitting, Training)
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    metric: ClassVar[str]
 
-    def __init__(self, *, device: torch.device | str = "cpu", **settings: Any) -> None:
+    def __init__(
+        self, *, preset: str | None = None, device: torch.device | str = "cpu", **settings: Any
+    ) -> None:
+        if preset is not None:
+            check_choice("preset", preset, self.presets)
         self.device = _device(device)
-        self._given = self._checked(settings)
+        given = {name: value for name, value in settings.items() if value is not None}
+        self._given = self._checked(self.presets.get(preset or "", {}) | given)
         self.settings: dict[str, Any] = {}
         self.record = Record()
         self._graph: NamedGraph | None = None
@@ -99,7 +107,7 @@ class Estimator:
 
         if not self.record.finished:
             task = self._task()
-            with Reporter(progress, task.metric) as reporter:
+            with Reporter(progress, self.metric) as reporter:
                 for line in (repr(self.graph), *self.graph.notes):
                     reporter.say(line)
                 trainer = Trainer(
@@ -113,6 +121,21 @@ class Estimator:
         """Writes a run that :func:`load` opens without the source files."""
         RunWriter(Path(path), self.graph, overwrite).write(
             self._manifest(), self.model.state_dict(), {}
+        )
+
+    def summary(self) -> Summary:
+        """What was trained, for how long, and how it validated on the way."""
+        history = self.record.history
+        return Summary(
+            estimator=type(self).__name__,
+            graph=repr(self.graph),
+            metric=self.metric,
+            validation=history[self.record.best]["val"] if history else None,
+            steps=self.record.step,
+            seconds=self.record.seconds,
+            history=history,
+            settings=self._manifest()["settings"],
+            notes=self.graph.notes,
         )
 
     def evaluate(self, split: str = "test", graph: Any = None) -> Evaluation:
@@ -155,7 +178,7 @@ class Estimator:
         target: Any = None,
         candidates: Iterable[Any] | None = None,
     ) -> Predictions:
-        """The ``k`` likeliest new links from ``source``, or into ``target``, using every known link.
+        """The ``k`` likeliest new links from ``source``, or into ``target``, by all known links.
 
         Args:
             source: A node's name. Give this or ``target``.
@@ -205,6 +228,43 @@ class Estimator:
         )
         asked = Links(torch.tensor(ends).t().contiguous(), relations)
         return self._named(asked, self._score(asked))
+
+    def answer(
+        self,
+        queries: Iterable[Mapping[str, Any]],
+        k: int = 10,
+        *,
+        candidates: Iterable[Any] | None = None,
+        explain: bool = False,
+    ) -> Predictions:
+        """Answers many queries, in order: by :meth:`score` if both ends are given, else by
+        :meth:`predict`.
+
+        Args:
+            queries: Names under ``source``, ``relation`` and ``target``.
+            explain: Adds the paths behind each answer, in a knowledge graph.
+        """
+        rows = [[query.get(key) for key in ("source", "relation", "target")] for query in queries]
+        for _, relation, _ in rows:
+            self._relation_id(relation)
+        step = 2 if self.graph.relations is None else 1
+        rated = iter(self.score(row[::step] for row in rows if None not in row[::2]))
+        names = candidates if candidates is None or isinstance(candidates, str) else [*candidates]
+        out = Predictions()
+        for source, relation, target in rows:
+            if source is None or target is None:
+                found = self.predict(source, relation, k, target=target, candidates=names)
+            else:
+                found = Predictions([next(rated)])
+            side = "target" if source is None else "source"
+            out += self.explain(found, side=side) if explain else found
+        return out
+
+    def explain(
+        self, predictions: Predictions, paths: int = 3, side: str = "source"
+    ) -> Predictions:
+        """Adds the paths behind each answer."""
+        raise ValueError("'explain' needs a knowledge graph: a pair's score follows no paths")
 
     def _named(self, links: Links, scores: Tensor) -> Predictions:
         if "degree" not in self._cache:

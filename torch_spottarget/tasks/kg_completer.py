@@ -55,11 +55,8 @@ class KGCompleter(Estimator):
     """
 
     groups = (Architecture, Budget, Queries, *Estimator.groups)
-
-    def __init__(self, preset: str | None = None, **settings: Any) -> None:
-        if preset is not None:
-            check_choice("preset", preset, PRESETS)
-        super().__init__(**PRESETS.get(preset or "", {}) | settings)
+    presets = PRESETS
+    metric = "MRR"
 
     def on(self, graph: Any) -> Self:
         """This model on a new or grown graph. Relations match by name; entities may all be new.
@@ -201,13 +198,14 @@ class KGCompleter(Estimator):
                 "mean_subgraph_nodes": round(float(size.mean())),
             },
             protocol={
-                "queries": f"{queries.size(1):,}: both directions, against all {graph.num_nodes:,} entities",
+                "queries": f"{queries.size(1):,}, in both directions",
+                "candidates": f"all {graph.num_nodes:,} entities",
                 "filter": "the true triples of all splits",
             },
         )
 
     def _ranks(self, batch: Data) -> Tensor:
-        """``[5, Q]``: the ranks by the model and the baselines, the answer's being inside, the size."""
+        """``[5, Q]``: the model's and the baselines' ranks, whether the answer is in, the size."""
         level = torch.arange(batch.num_levels, device=self.device).expand(len(batch.query_type), -1)
         baselines = (
             as_columns(batch, batch.node_level, level),

@@ -30,8 +30,8 @@ class Queries:
 
     Attributes:
         hide: ``"triple"``, or ``"pair"`` to hide every link between a query's head and its answer.
-            The default is ``"pair"`` where validation pairs are never linked and training pairs are.
-        focus: Repeats the queries of relations that are far more common in validation than in training.
+            That is the default where training pairs have other links and validation pairs none.
+        focus: Repeats the queries of relations that validation holds far more often than training.
     """
 
     hide: str = "triple"
@@ -65,8 +65,6 @@ class KGTask:
     A small share of the triples is hidden at a time, and asked for over the next few steps, so
     that the index of the remaining facts is built once for all of them.
     """
-
-    metric = "MRR"
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from torch_spottarget.metrics.pairs import degree_buckets, pair_metrics
 from torch_spottarget.ops.heuristics import neighbor_scores
 from torch_spottarget.tasks.estimator import Estimator
 from torch_spottarget.tasks.link_model import PARTS, LinkModel, Scorer
-from torch_spottarget.tasks.link_settings import LinkSettings
+from torch_spottarget.tasks.link_settings import PRESETS, LinkSettings
 from torch_spottarget.tasks.link_training import LinkTask
 from torch_spottarget.tasks.results import Evaluation
 from torch_spottarget.tasks.training import Training, generator
@@ -35,6 +35,8 @@ class LinkPredictor(Estimator):
     """
 
     groups = (LinkSettings, *Estimator.groups)
+    presets = PRESETS
+    metric = "AUC"
 
     def __init__(self, model: str | None = None, **settings: Any) -> None:
         super().__init__(model=model, **settings)
@@ -104,7 +106,7 @@ class LinkPredictor(Estimator):
             f"{w:.2f} {name}" for name, w in zip(PARTS, self.model.blend.tolist(), strict=True) if w
         ]
         out["protocol"] = {
-            "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive is ranked among all",
+            "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive ranks among all",
             "held_out_by": "time" if seen.time is not None else "link",
             "model": f"{self.settings['model']}: {' + '.join(blend)}",
             "degree_threshold": str(self.settings["degree_threshold"]),

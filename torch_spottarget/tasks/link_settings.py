@@ -1,11 +1,21 @@
 """The settings of ``LinkPredictor``."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch_spottarget.graph.checks import check_choice, check_count, check_threshold
 from torch_spottarget.leakage.negatives import KINDS
 
 MODELS = ("hybrid", "sage", "gcn", "gatv2", "seal")
+
+# The settings of Zhu et al. (WSDM 2024) on USAir, which they train on 80% of the edges.
+_USAIR = {"batch_size": 64, "num_val": 0.1, "num_test": 0.1, "num_layers": 3, "lr": 5e-4}
+PRESETS: dict[str, dict[str, Any]] = {
+    "usair-sage": _USAIR | {"model": "sage", "channels": 256},
+    "usair-gcn": _USAIR | {"model": "gcn", "channels": 256, "num_layers": 1},
+    "usair-gatv2": _USAIR | {"model": "gatv2", "channels": 512, "heads": 8},
+    "usair-seal": _USAIR | {"model": "seal", "channels": 32, "num_hops": 1, "lr": 1e-4},
+}
 
 
 @dataclass(frozen=True)

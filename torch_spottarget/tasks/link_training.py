@@ -27,8 +27,6 @@ _NETWORK_WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
 class LinkTask:
     """A :class:`~torch_spottarget.tasks.training.Task`. Only ``validate`` reads held-out links."""
 
-    metric = "AUC"
-
     def __init__(self, model: LinkModel, graph: NamedGraph, training: Training) -> None:
         self.model, self.training, self.device = model, training, model.blend.device
         self.links = links = graph.splits["train"]

@@ -5,13 +5,17 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from torch_spottarget.leakage.tabular import as_text
+
 
 class Reporter:
     """A context manager that says nothing unless ``enabled``."""
 
     def __init__(self, enabled: bool, metric: str = "") -> None:
         self.metric, self._validations = metric, 0
-        self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
+        self._console = Console(
+            stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False
+        )
         self._bar = Progress(
             TextColumn("training"),
             BarColumn(),
@@ -32,7 +36,7 @@ class Reporter:
         self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(as_text(text), soft_wrap=True)
 
     def update(self, done: float, record: Any) -> None:
         self._bar.update(self._task, completed=done)

@@ -1,10 +1,11 @@
 """What the estimators return: plain dictionaries and lists that print as tables."""
 
+import shlex
 from typing import Any
 
-from torch_spottarget.leakage.text_table import text_table
+from torch_spottarget.leakage.tabular import Rows, Tabular
 
-Rows = tuple[list[str], list[list[Any]]]
+_COLUMNS = ("source", "relation", "target", "score", "note")
 
 
 def metric_rows(title: str, groups: dict[str, dict[str, Any]]) -> Rows:
@@ -17,7 +18,7 @@ def metric_rows(title: str, groups: dict[str, dict[str, Any]]) -> Rows:
     return [title, *names], [[group, *map(row.get, names)] for group, row in groups.items()]
 
 
-class Evaluation(dict[str, Any]):
+class Evaluation(Tabular, dict[str, Any]):
     """``metrics``, ``baselines``, ``by_degree`` and ``protocol``; for triples also ``by_relation``
     and ``coverage``, and for pairs ``degree_matched``."""
 
@@ -49,28 +50,44 @@ class Evaluation(dict[str, Any]):
         ]
         return out | {"Protocol": (["", ""], lines)}
 
-    def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{text_table(*rows)}" for title, rows in self.tables().items())
+
+class Summary(Tabular, dict[str, Any]):
+    """Of a training run: ``metric``, ``validation``, ``steps``, ``seconds``, ``history``,
+    ``settings`` and ``notes``."""
+
+    def tables(self) -> dict[str, Rows]:
+        rows = [
+            ["graph", self["graph"]],
+            ["trained for", f"{self['steps']:,} steps, {self['seconds']:.0f} s"],
+            [f"best validation {self['metric']}", self["validation"]],
+        ]
+        return {"Training": (["", ""], rows)}
+
+    def conclusion(self) -> str:
+        run = self.get("run")
+        return f"Saved. Next: spottarget evaluate {shlex.quote(run)}" if run else ""
 
 
-class Predictions(list[dict[str, Any]]):
+class Predictions(Tabular, list[dict[str, Any]]):
     """Rows of ``source``, ``relation``, ``target`` and ``score``, a logit: higher is likelier.
 
     A row has a ``note`` if one of its nodes has no edges, and ``paths`` if they were asked for.
     """
 
-    def __repr__(self) -> str:
-        names = ["source", "relation", "target", "score", "note", "paths"]
-        names = [name for name in names if any(row.get(name) is not None for row in self)]
-        rows = [
-            {
-                **row,
-                "paths": "\n".join(f"{p['weight']:.2f}  {p['text']}" for p in row.get("paths", ())),
-            }
+    def columns(self) -> dict[str, list[Any]]:
+        """The columns that hold something, with the paths as text."""
+        out = {name: [row.get(name) for row in self] for name in _COLUMNS}
+        out["paths"] = [
+            "\n".join(f"{path['weight']:.2f}  {path['text']}" for path in row.get("paths", ()))
             for row in self
         ]
-        return (
-            text_table(names, [list(map(row.get, names)) for row in rows])
-            if self
-            else "No candidates."
-        )
+        always = ("source", "target", "score")
+        return {name: cells for name, cells in out.items() if name in always or any(cells)}
+
+    def tables(self) -> dict[str, Rows]:
+        columns = self.columns()
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return {"": (list(columns), rows)} if self else {}
+
+    def conclusion(self) -> str:
+        return "" if self else "No candidates are left."

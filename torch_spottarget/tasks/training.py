@@ -55,7 +55,6 @@ class Task(Protocol):
     """What an estimator hands to the loop."""
 
     model: torch.nn.Module
-    metric: str
 
     def step(self, number: int) -> float:
         """Sets the gradients for a batch that depends on ``number`` alone; returns its loss."""

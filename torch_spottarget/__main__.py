@@ -1,0 +1,3 @@
+from torch_spottarget.cli import main
+
+main()
