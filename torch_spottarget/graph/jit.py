@@ -22,13 +22,18 @@ Array = np.ndarray
 _thread = threading.local()
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compiles ``function`` on first use, and keeps the result on disk where that is allowed."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "forceinline": inline}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable.
         return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A :func:`kernel` that becomes part of its callers, so that vectors stay in registers."""
+    return kernel(function, inline=True)
 
 
 def array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:

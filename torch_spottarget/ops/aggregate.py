@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch_geometric.utils import scatter
 
-from torch_spottarget.graph.jit import Array, ids, kernel, thread_map
+from torch_spottarget.graph.jit import Array, ids, inlined, kernel, thread_map
 from torch_spottarget.ops.fusing import can_fuse, matrix, num_parts, owns, zeros
 from torch_spottarget.ops.simd import (
     LANES,
@@ -143,7 +143,7 @@ class _Aggregate(torch.autograd.Function):
         return grad_x, grad_weight, sum(others, first) if needs_relation else None, *[None] * 4
 
 
-@kernel
+@inlined
 def _message(kind: int, x: Any, relation: Any) -> Any:
     if kind == _MUL:
         return x * relation

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, array, kernel, num_threads
+from torch_spottarget.graph.jit import Array, array, inlined, num_threads
 
 # Multiply-adds below which starting a thread costs more than it saves.
 _GRAIN = 1 << 22
@@ -35,7 +35,7 @@ def num_parts(work: int) -> int:
     return 1 << (max(1, min(num_threads(), work // _GRAIN)).bit_length() - 1)
 
 
-@kernel
+@inlined
 def owns(row: int, part: int, parts: int) -> bool:
     """Deals blocks of 256 rows to the threads in turn, so that no two write the same row."""
     return (row >> 8) & (parts - 1) == part

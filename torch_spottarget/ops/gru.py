@@ -1,4 +1,8 @@
-"""A GRU step whose gates are one pass over memory, for a set of nodes that grows between layers."""
+"""A GRU step in one pass over memory, for a set of nodes that grows between layers.
+
+Rows go through the matrix products and the gates in blocks that stay in cache, and the backward
+pass computes the gates again: that is cheaper than to store six values for each one of the state.
+"""
 
 from typing import Any
 
@@ -8,50 +12,45 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from torch_spottarget.graph.jit import Array, array, kernel, spans, thread_map
+from torch_spottarget.graph.jit import Array, array, inlined, kernel, spans, thread_map
 from torch_spottarget.ops.fusing import can_fuse, num_parts, zeros
 from torch_spottarget.ops.simd import LANES, fma, if_greater, load, splat, store
+
+_BLOCK = 32
 
 
 def gru_step(cell: torch.nn.GRUCell, x: Tensor, state: Tensor, fused: bool = True) -> Tensor:
     """``cell(x, state)`` for ``x`` of ``[n, D]``, where ``state`` may lack its last, zero rows."""
     if not (fused and x.dtype == torch.float32 and can_fuse(x, state, cell.weight_ih)):
         return cell(x, F.pad(state, (0, 0, 0, len(x) - len(state))))
-    products = F.linear(x, cell.weight_ih), F.linear(state, cell.weight_hh)
-    return _Gates.apply(*products, state, torch.cat([cell.bias_ih, cell.bias_hh]))
+    bias = torch.cat([cell.bias_ih, cell.bias_hh]).view(6, -1)
+    return _Step.apply(x, state, torch.stack([cell.weight_ih, cell.weight_hh]), bias)
 
 
-class _Gates(torch.autograd.Function):
+class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, from_x: Tensor, from_state: Tensor, state: Tensor, bias: Tensor
-    ) -> Tensor:
-        ctx.save_for_backward(from_x, from_state, state, bias)
-        count = len(from_x)
-        ctx.parts = spans(count, count // num_parts(4 * from_x.numel()) + 1)
-        out = from_x.new_empty(count, state.size(1))
-        args = _rows(state, from_x, from_state, state, bias, out)
+    def forward(ctx: Any, x: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, state, weight, bias)
+        ctx.parts = spans(len(x), len(x) // num_parts(x.numel() * x.size(1) // 2) + 1)
+        out = x.new_empty(x.shape)
+        args = [array(tensor) for tensor in (x, state, weight.mT, bias, out)]
         thread_map(lambda part: _forward(*args, part.start, part.stop), ctx.parts)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        *inputs, bias = ctx.saved_tensors
-        grads = [tensor.new_empty(tensor.shape) for tensor in inputs]
-        args = _rows(inputs[2], *inputs, bias, grad, *grads)
+        x, state, weight, bias = ctx.saved_tensors
+        grads = x.new_empty(x.shape), state.new_empty(state.shape)
+        args = [array(tensor) for tensor in (x, state, weight.mT, bias, weight, grad, *grads)]
 
-        def run(part: slice) -> Tensor:
-            grad_bias = zeros(bias, len(bias))
-            _backward(*args, *_rows(inputs[2], grad_bias), part.start, part.stop)
-            return grad_bias
+        def run(part: slice) -> tuple[Tensor, Tensor]:
+            own = zeros(x, *weight.shape), zeros(x, *bias.shape)
+            _backward(*args, *map(array, own), part.start, part.stop)
+            return own
 
-        return *grads, sum(thread_map(run, ctx.parts), torch.zeros_like(bias))
-
-
-def _rows(state: Tensor, *tensors: Tensor) -> list[Array]:
-    """One row a gate: reset, keep and candidate, as torch orders them."""
-    return [array(tensor).reshape(-1, state.size(1)) for tensor in tensors]
+        shares = zip(*thread_map(run, ctx.parts), strict=True)
+        return *grads, *(sum(others, first) for first, *others in shares)
 
 
 def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
@@ -60,83 +59,129 @@ def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
     p, q = square * 0, square**0
     for level in range(depth, 0, -1):
         p, q = q, (2 * level - 1) * q + (square * p)
-    return tuple(tuple(side.coef[::-1] / q.coef[0]) for side in (p, q))
+    return tuple(tuple(np.float32(c) for c in side.coef[::-1] / q.coef[0]) for side in (p, q))
 
 
 _P, _Q = _lambert(14)  # Exact to float32 rounding up to 9, where tanh is 1.
 
 
-@kernel
+@inlined
 def _tanh(x: Any) -> Any:
     high, low = splat(x, 9), splat(x, -9)
     x = if_greater(x, high, high, if_greater(low, x, low, x))
     square = x * x
-    p = q = splat(x, 0)
-    for coefficient in _P:
+    p, q = splat(x, _P[0]), splat(x, _Q[0])
+    for coefficient in _P[1:]:
         p = fma(p, square, splat(x, coefficient))
-    for coefficient in _Q:
+    for coefficient in _Q[1:]:
         q = fma(q, square, splat(x, coefficient))
     return x * p / q
 
 
 @kernel
-def _sigmoid(x: Any) -> Any:
-    half = splat(x, 0.5)
-    return fma(_tanh(x * half), half, half)
+def _product(a: Array, b: Array, out: Array, add: bool) -> None:
+    """``out = a @ b``, or ``out += a @ b``, with four rows of two vectors in registers."""
+    last, nothing = len(a) - 1, splat(b, 0)
+    for j in range(0, b.shape[1], 2 * LANES):
+        j1 = j + LANES
+        for i0 in range(0, len(a), 4):
+            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = nothing
+            if add:
+                p0, p1 = load(out, i0, j), load(out, i1, j)
+                p2, p3 = load(out, i2, j), load(out, i3, j)
+                q0, q1 = load(out, i0, j1), load(out, i1, j1)
+                q2, q3 = load(out, i2, j1), load(out, i3, j1)
+            for k in range(a.shape[1]):
+                p, q = load(b, k, j), load(b, k, j1)
+                a0, a1 = splat(b, a[i0, k]), splat(b, a[i1, k])
+                a2, a3 = splat(b, a[i2, k]), splat(b, a[i3, k])
+                p0, p1, p2, p3 = fma(a0, p, p0), fma(a1, p, p1), fma(a2, p, p2), fma(a3, p, p3)
+                q0, q1, q2, q3 = fma(a0, q, q0), fma(a1, q, q1), fma(a2, q, q2), fma(a3, q, q3)
+            for i, p, q in ((i0, p0, q0), (i1, p1, q1), (i2, p2, q2), (i3, p3, q3)):
+                store(out, i, j, p)
+                store(out, i, j1, q)
 
 
 @kernel
-def _gates(from_x: Array, from_state: Array, state: Array, bias: Array, i: int, j: int) -> Any:
-    reset = load(from_x, 3 * i, j) + load(bias, 0, j) + load(bias, 3, j)
-    keep = load(from_x, 3 * i + 1, j) + load(bias, 1, j) + load(bias, 4, j)
-    memory, old = load(bias, 5, j), splat(bias, 0)
-    if i < len(state):
-        reset = reset + load(from_state, 3 * i, j)
-        keep = keep + load(from_state, 3 * i + 1, j)
-        memory, old = memory + load(from_state, 3 * i + 2, j), load(state, i, j)
-    reset, keep = _sigmoid(reset), _sigmoid(keep)
-    new = _tanh(fma(reset, memory, load(from_x, 3 * i + 2, j) + load(bias, 2, j)))
-    return reset, keep, memory, new, old
+def _gates(x: Array, state: Array, weight: Array, bias: Array, gates: Array, memory: Array) -> None:
+    """Fills three rows a node, in torch's order: reset, keep and candidate."""
+    width = x.shape[1]
+    _product(x, weight[0], gates.reshape(-1, 3 * width), False)
+    _product(state, weight[1], memory.reshape(-1, 3 * width), False)
+    memory[3 * len(state) : 3 * len(x)] = 0
+    half = splat(x, 0.5)
+    for j in range(0, width, LANES):
+        for gate in range(2):
+            shift = load(bias, gate, j) + load(bias, 3 + gate, j)
+            for i in range(gate, 3 * len(x), 3):
+                value = load(gates, i, j) + load(memory, i, j) + shift
+                store(gates, i, j, fma(_tanh(value * half), half, half))
+        for i in range(2, 3 * len(x), 3):
+            value = load(memory, i, j) + load(bias, 5, j)
+            store(memory, i, j, value)
+            value = fma(load(gates, i - 2, j), value, load(gates, i, j) + load(bias, 2, j))
+            store(gates, i, j, _tanh(value))
 
 
 @kernel
 def _forward(
-    from_x: Array, from_state: Array, state: Array, bias: Array, out: Array, start: int, stop: int
+    x: Array, state: Array, turned: Array, bias: Array, out: Array, start: int, stop: int
 ) -> None:
-    for i in range(start, stop):
-        for j in range(0, out.shape[1], LANES):
-            _, keep, _, new, old = _gates(from_x, from_state, state, bias, i, j)
-            store(out, i, j, fma(keep, old - new, new))
+    scratch = np.empty((2, 3 * _BLOCK, x.shape[1]), x.dtype)
+    gates, memory = scratch[0], scratch[1]
+    for low in range(start, stop, _BLOCK):
+        high = min(low + _BLOCK, stop)
+        _gates(x[low:high], state[low:high], turned, bias, gates, memory)
+        for i in range(low, high):
+            for j in range(0, x.shape[1], LANES):
+                keep, new = load(gates, 3 * (i - low) + 1, j), load(gates, 3 * (i - low) + 2, j)
+                old = load(state, i, j) if i < len(state) else splat(x, 0)
+                store(out, i, j, fma(keep, old - new, new))
 
 
 @kernel
 def _backward(
-    from_x: Array,
-    from_state: Array,
+    x: Array,
     state: Array,
+    turned: Array,
     bias: Array,
+    weight: Array,
     grad: Array,
-    grad_from_x: Array,
-    grad_from_state: Array,
+    grad_x: Array,
     grad_state: Array,
+    grad_weight: Array,
     grad_bias: Array,
     start: int,
     stop: int,
 ) -> None:
-    one = splat(bias, 1)
-    for i in range(start, stop):
-        for j in range(0, grad.shape[1], LANES):
-            reset, keep, memory, new, old = _gates(from_x, from_state, state, bias, i, j)
-            g = load(grad, i, j)
-            to_new = g * (one - keep) * (one - new * new)
-            to_keep = g * (old - new) * keep * (one - keep)
-            to_reset = to_new * memory * reset * (one - reset)
-            shares = to_reset, to_keep, to_new, to_reset, to_keep, to_new * reset
-            for gate in range(3):
-                store(grad_from_x, 3 * i + gate, j, shares[gate])
+    one, width = splat(x, 1), x.shape[1]
+    scratch = np.empty((2, 3 * _BLOCK, width), x.dtype)
+    gates, memory = scratch[0], scratch[1]
+    for low in range(start, stop, _BLOCK):
+        high = min(low + _BLOCK, stop)
+        _gates(x[low:high], state[low:high], turned, bias, gates, memory)
+        for j in range(0, width, LANES):
+            b0 = b1 = b2 = b5 = nothing = splat(x, 0)
+            for i in range(low, high):  # The gates give way to their gradients.
+                row, g = 3 * (i - low), load(grad, i, j)
+                reset, keep = load(gates, row, j), load(gates, row + 1, j)
+                new, old = load(gates, row + 2, j), nothing
                 if i < len(state):
-                    store(grad_from_state, 3 * i + gate, j, shares[3 + gate])
-            for gate in range(6):
-                store(grad_bias, gate, j, load(grad_bias, gate, j) + shares[gate])
-            if i < len(state):
-                store(grad_state, i, j, g * keep)
+                    old = load(state, i, j)
+                    store(grad_state, i, j, g * keep)
+                to_new = g * (one - keep) * (one - new * new)
+                to_keep = g * (old - new) * keep * (one - keep)
+                to_reset = to_new * load(memory, row + 2, j) * reset * (one - reset)
+                for table, third in ((gates, to_new), (memory, to_new * reset)):
+                    store(table, row, j, to_reset)
+                    store(table, row + 1, j, to_keep)
+                    store(table, row + 2, j, third)
+                b0, b1, b2, b5 = b0 + to_reset, b1 + to_keep, b2 + to_new, fma(to_new, reset, b5)
+            for gate, share in enumerate((b0, b1, b2, b0, b1, b5)):
+                store(grad_bias, gate, j, load(grad_bias, gate, j) + share)
+        for side in range(2):
+            rows = state[low:high] if side else x[low:high]
+            inner = scratch[side].reshape(-1, 3 * width)[: len(rows)]
+            _product(inner, weight[side], (grad_state if side else grad_x)[low:high], side == 1)
+            _product(inner.T, rows, grad_weight[side], True)

@@ -1,5 +1,6 @@
 """Knowledge-graph completion by one-shot subgraph reasoning."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -34,6 +35,7 @@ PRESETS = {
         "node_ratio": 0.1,
         "heuristic": "ppr",
         "focus": False,
+        "weight_decay": 0.0,
     }
     for name, settings in PUBLISHED.items()
 }
@@ -146,11 +148,17 @@ class KGCompleter(Estimator):
         out: dict[str, Any] = {
             "num_layers": 6 if slow else 4,
             "heuristic": "guided",
+            "weight_decay": 0.05,
             "hide": "pair"
             if linked[0] > 0.05 and linked[0] * len(val) > 20 and linked[1] < linked[0] / 10
             else "triple",
             "max_steps": min(max(4 * len(train), 8192), 131_072) // given.get("batch_size", 32) + 1,
         }
+        # A wider model wins only with enough training. A core takes about 200 queries a second.
+        by_time = 200 * given.get("time_limit", math.inf) * torch.get_num_threads()
+        steps = given.get("max_steps", math.inf if "time_limit" in given else out["max_steps"])
+        if min(by_time, steps * given.get("batch_size", 32)) >= 200_000:
+            out |= {"channels": 64, "lr": 4e-3}
         if "node_ratio" not in given:
             out |= {"node_ratio": 1.0, "max_nodes": 1024 if slow else 512 if sparse else 256}
             out |= {"max_edges": 64 * given.get("max_nodes", out["max_nodes"])}

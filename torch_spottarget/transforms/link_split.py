@@ -37,9 +37,9 @@ class LinkSplit(BaseTransform):
     A link is a pair with its copies and its reverse, or a triple with its generated inverse, and
     it is labelled once. Edges with times are split by time. Each result has its message graph,
     ``edge_label_index`` and ``edge_label``, and ``edge_label_type`` or ``edge_label_time`` where the
-    graph has relations or times. ``val`` and ``test`` get negatives, labelled 0, that are no edges
-    and that they do not share. A graph whose edges have an ``edge_label`` keeps those labels,
-    and gets no negatives.
+    graph has relations or times. ``val`` and ``test`` get negatives, labelled 0, that are no
+    edges and that they do not share. A graph whose edges have an ``edge_label`` keeps those
+    labels, and gets no negatives.
 
     Args:
         num_val: A share of the links, or a count.
