@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of real graphs."""
+    if not os.environ.get("SPOTTARGET_DATA"):
+        pytest.skip("SPOTTARGET_DATA is not set")
+    return Path(os.environ["SPOTTARGET_DATA"]).resolve()
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
