@@ -22,6 +22,7 @@ _MODULES = {
     "SpotTargetSampler": "loader.sampler",
     "audit": "tasks.auditing",
     "compare": "tasks.compare",
+    "coverage": "tasks.coverage",
     "load": "tasks.loading",
     "pair_metrics": "metrics.pairs",
     "read_graph": "datasets.reader",

@@ -57,7 +57,7 @@ def test_feature_and_graph_store():
     features.put_tensor(torch.arange(5), group_name=None, attr_name="x", index=None)
     graph.put_edge_index(tuple(data.edge_index), edge_type=None, layout="coo", size=(5, 5))
     loader = LinkNeighborLoader(
-        (features, graph), [-1], edge_label_index=data.edge_index[:, :4], batch_size=4
+        (features, graph), [-1], edge_label_index=(None, data.edge_index[:, :4]), batch_size=4
     )
     with pytest.raises(ValueError, match="degree"):
         st.SpotTargetHook.attach(loader, 2)

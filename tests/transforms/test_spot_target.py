@@ -27,7 +27,7 @@ def test_every_pair_of_a_path(threshold, left):
 
 def test_a_graph_of_targets_alone_is_refused():
     train = st.LinkSplit()(Data(edge_index=both_ways(random_pairs(30, 90))))[0]
-    with pytest.raises(ValueError, match="target_ratio.*SpotTargetLoader"):
+    with pytest.raises(ValueError, match=r"target_ratio.*SpotTargetLoader"):
         st.SpotTarget()(train)
 
 

@@ -56,7 +56,9 @@ def fit(
     training: Options,
     out: Out,
     model: Annotated[str | None, option(_MODELS)] = None,
-    preset: Annotated[str | None, option("A paper's settings, such as wn18rr.")] = None,
+    preset: Annotated[
+        str | None, option("A paper's settings, such as wn18rr or paper-sage.")
+    ] = None,
     degree_threshold: Annotated[
         float | None, option("Hide targets with an end of lower degree. Default: 10; inf: all.")
     ] = None,

@@ -28,6 +28,8 @@ class NamedGraph:
         directed: Whether ``(a, b)`` and ``(b, a)`` are different links.
         x: ``[N, F]`` node features.
         negatives: The fixed negatives of ``"val"`` and ``"test"``.
+        rivals: For a split that ranks each link against negatives of its own, ``[sides, n, K]``:
+            false targets and then, if there are two sides, false sources.
         notes: What was skipped, merged or repaired on the way here.
     """
 
@@ -38,6 +40,7 @@ class NamedGraph:
     directed: bool = False
     x: Tensor | None = None
     negatives: dict[str, Links] = field(default_factory=dict)
+    rivals: dict[str, Tensor] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -52,6 +55,10 @@ class NamedGraph:
             check_edges("edge_index", links.edge_index, len(self.nodes))
             if self.relations is not None:
                 check_ids("edge_type", links.edge_type, len(self.relations), len(links))
+        for name, rivals in self.rivals.items():
+            fits = rivals.dim() == 3 and rivals.size(1) == len(self.splits.get(name, ()))
+            if not (fits and 0 <= rivals.min() <= rivals.max() < len(self.nodes)):
+                raise ValueError(f"'rivals' must hold node ids for each link of the {name} split")
         if self.x is not None and (self.x.dim() != 2 or len(self.x) != len(self.nodes)):
             raise ValueError(
                 f"'x' must have shape [{len(self.nodes)}, F], got {list(self.x.shape)}"
@@ -88,6 +95,14 @@ class NamedGraph:
         return Links.cat(
             [self.splits[name] for name in splits or self.splits if name in self.splits]
         )
+
+    def rival_links(self, split: str, part: slice = slice(None)) -> Links:
+        """The ``rivals`` of some of a split's links, by side, then by link."""
+        links, rivals, out = self.splits[split][part], self.rivals[split][:, part], []
+        for side, others in zip((1, 0), rivals, strict=False):
+            out.append(links[torch.arange(len(links)).repeat_interleave(rivals.size(2))])
+            out[-1].edge_index[side] = others.flatten()
+        return Links.cat(out)
 
     def reverses(self) -> Reverses:
         return Reverses({EDGE: None}, exclude_reverse=self.undirected)

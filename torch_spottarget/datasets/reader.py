@@ -14,10 +14,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from torch_spottarget.datasets.benchmarks import benchmark_folder, holds_cora, read_cora
 from torch_spottarget.datasets.columns import Columns
 from torch_spottarget.datasets.features import join_features
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.datasets.objects import from_matrix, from_networkx, from_pyg, read_mat
+from torch_spottarget.datasets.ogb import holds_ogb, read_ogb
 from torch_spottarget.datasets.tables import LinkTable
 from torch_spottarget.graph.links import Links
 
@@ -30,7 +32,7 @@ SPLIT_FILES = {
     "dev": "val",
     "test": "test",
 }
-_TABLE_SUFFIXES = (".txt", ".tsv", ".csv", ".parquet", ".edges")
+_SUFFIXES = (".txt", ".tsv", ".csv", ".parquet", ".edges", ".mat")
 
 
 def read_graph(
@@ -50,8 +52,8 @@ def read_graph(
 
     Args:
         data: A delimited file (gzipped or not), a Parquet or ``.mat`` file, or a folder of
-            ``train``, ``valid`` and ``test`` files; a pandas or Arrow table, a SciPy matrix, a
-            NetworkX graph, a PyG graph, or PyG's ``(train, val, test)``.
+            ``train``, ``valid`` and ``test`` files; a benchmark's name or folder; a pandas or
+            Arrow table, a SciPy matrix, a NetworkX or PyG graph, or PyG's ``(train, val, test)``.
         source_column: A name from the header, or a number from 1. Usual names are found.
         target_column: Likewise.
         relation_column: Likewise. With relations the graph is a knowledge graph.
@@ -67,18 +69,26 @@ def read_graph(
     """
     columns = Columns(source_column, target_column, relation_column, time_column)
     data, features = (Path(v) if isinstance(v, str | os.PathLike) else v for v in (data, features))
+    if isinstance(data, Path) and not data.exists():
+        data = benchmark_folder(str(data)) or data
     for name, path in (("data", data), ("features", features)):
         if isinstance(path, Path) and not path.exists():
             raise FileNotFoundError(
                 f"'{name}' is {str(path)!r}, and there is no such file or folder"
             )
 
+    if isinstance(data, Path) and data.is_dir():
+        data = _only_file(data)
     if isinstance(data, NamedGraph):
         graph = data
     elif isinstance(data, Data | HeteroData):
         graph = from_pyg(data)
     elif isinstance(data, tuple | list) and data and isinstance(data[0], Data | HeteroData):
         graph = from_pyg(*data)
+    elif isinstance(data, Path) and holds_ogb(data):
+        graph = read_ogb(data)
+    elif isinstance(data, Path) and holds_cora(data):
+        graph = read_cora(data)
     elif isinstance(data, Path) and data.suffix.lower() == ".mat":
         graph = from_matrix(read_mat(data), bipartite)
     elif scipy.sparse.issparse(data):
@@ -101,28 +111,30 @@ def read_splits(files: Mapping[str, Any]) -> NamedGraph:
     return _from_tables([(split, Path(path)) for split, path in files.items()], Columns())
 
 
+def _data_files(folder: Path) -> dict[Path, str]:
+    """The files of a folder that may hold a graph, each with its name less its suffixes."""
+    names = {p: Path(p.name.lower().removesuffix(".gz")) for p in sorted(folder.glob("[!.]*"))}
+    return {path: name.stem for path, name in names.items() if name.suffix in _SUFFIXES}
+
+
+def _only_file(folder: Path) -> Path:
+    """The one file of a folder that holds no splits; else the folder."""
+    files = _data_files(folder) | _data_files(folder / "raw")
+    alone = len(files) == 1 and not {*files.values()} & {*SPLIT_FILES}
+    return next(iter(files)) if alone and not holds_ogb(folder) else folder
+
+
 def _split_files(folder: Path) -> list[tuple[str, Path]]:
-    """Each table's split and path. A folder may also hold one table alone."""
+    """Each table's split and path."""
     for place in (folder, folder / "raw"):
-        tables = {
-            path: Path(path.name.lower().removesuffix(".gz"))
-            for path in sorted(place.glob("[!.]*"))
-        }
-        tables = {
-            p: name for p, name in tables.items() if name.suffix in (*_TABLE_SUFFIXES, ".mat")
-        }
-        found = [
-            (stem, p) for stem in SPLIT_FILES for p, name in tables.items() if name.stem == stem
-        ]
+        files = _data_files(place)
+        found = [(stem, path) for stem in SPLIT_FILES for path in files if files[path] == stem]
         roles = ["facts" if stem == "facts" else SPLIT_FILES[stem] for stem, _ in found]
         if len(set(roles)) < len(roles):
-            raise ValueError(
-                f"{place} has two files for one split, among {[p.name for _, p in found]}"
-            )
+            names = [path.name for _, path in found]
+            raise ValueError(f"{place} has two files for one split, among {names}")
         if "train" in roles:
             return [(SPLIT_FILES[stem], path) for stem, path in found]
-        if len(tables) == 1 and not found and next(iter(tables.values())).suffix != ".mat":
-            return [("train", next(iter(tables)))]
     raise ValueError(f"{folder} has no train.txt, train.tsv or train.csv: name the file to read")
 
 

@@ -8,9 +8,14 @@ from torch import Tensor
 
 from torch_spottarget.graph.jit import Array, ids, kernel
 from torch_spottarget.graph.links import Links, at_or_after, matches, select
-from torch_spottarget.graph.stores import EdgeType
+from torch_spottarget.graph.stores import EDGE, EdgeType
 from torch_spottarget.leakage.exclusion import Exclusion
 from torch_spottarget.leakage.held_out import leaking_edges
+
+BIDIRECTIONAL = (
+    "with subgraph_type='bidirectional', PyG merges edges of different types or times before a "
+    "hook or a transform runs: use SpotTargetLoader, which hides the targets first"
+)
 
 
 @dataclass
@@ -49,6 +54,20 @@ def triplet_pairs(source: Tensor, positive: Tensor, negative: Tensor, time: Tens
     owner = torch.arange(len(source), device=source.device).repeat(len(target))
     edge_index = torch.stack([source[owner], target.flatten()])
     return Links(edge_index, None, None if time is None else time[owner], owner)
+
+
+def refuse_flipped_targets(rule: Exclusion, batch: SampledBatch, lost_ids: bool) -> None:
+    """Tells from a batch alone whether it is bidirectional in a way that can hide a target.
+
+    Args:
+        lost_ids: Whether some type's edges came without ids, as those from another type do.
+    """
+    if batch.key != EDGE and lost_ids:
+        raise ValueError(BIDIRECTIONAL)
+    edges = batch.edges[batch.key]
+    one_way = not rule.reverses.exclude_reverse or edges.edge_type is not None
+    if one_way and not bool(rule.is_edge(batch.key, batch.to_global(batch.key, edges)).all()):
+        rule.require_flippable()
 
 
 def edges_to_drop(rule: Exclusion, batch: SampledBatch) -> dict[EdgeType, Tensor]:

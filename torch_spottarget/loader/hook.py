@@ -12,7 +12,13 @@ from torch_spottarget.graph.labels import has_labels
 from torch_spottarget.graph.links import Links, select
 from torch_spottarget.graph.masking import recount, true_positions
 from torch_spottarget.graph.stores import EDGE, NODE, EdgeType, GraphView, by_type, find_edge_type
-from torch_spottarget.leakage.batches import SampledBatch, edges_to_drop, triplet_pairs
+from torch_spottarget.leakage.batches import (
+    BIDIRECTIONAL,
+    SampledBatch,
+    edges_to_drop,
+    refuse_flipped_targets,
+    triplet_pairs,
+)
 from torch_spottarget.leakage.exclusion import Exclusion
 
 Output = SamplerOutput | HeteroSamplerOutput
@@ -20,10 +26,6 @@ Output = SamplerOutput | HeteroSamplerOutput
 _USE_ATTACH = (
     "a sampler's output does not say which time or relation an edge has: for a timed or typed "
     "graph, use SpotTargetHook.attach(loader)"
-)
-_BIDIRECTIONAL = (
-    "with subgraph_type='bidirectional', PyG merges edges of different types or times before a "
-    "hook runs: use SpotTargetLoader, which hides the targets first"
 )
 
 
@@ -82,7 +84,7 @@ class SpotTargetHook:
                 )
         if sampler.subgraph_type.value == "bidirectional":
             if hook.key != EDGE or hook._time:
-                raise ValueError(_BIDIRECTIONAL)
+                raise ValueError(BIDIRECTIONAL)
             hook.rule.require_flippable()
         loader.transform_sampler_output = hook
         return hook
@@ -166,15 +168,9 @@ class SpotTargetHook:
                 raise ValueError(
                     f"the loader's targets are not of the hook's 'edge_type', {self.key}"
                 )
-        if batch.first_hop:
-            return
-        if self.key != EDGE and any(e_id is None for e_id in by_type(out.edge, EDGE).values()):
-            raise ValueError(_BIDIRECTIONAL)
-        edge_index = batch.edges[self.key].edge_index
-        if not self.rule.reverses.exclude_reverse and self.key == EDGE:
-            edges = batch.to_global(self.key, Links(edge_index))
-            if not bool(self.rule.is_edge(self.key, edges).all()):
-                self.rule.require_flippable()
+        if not batch.first_hop:
+            lost_ids = out.edge is None or any(e is None for e in by_type(out.edge, EDGE).values())
+            refuse_flipped_targets(self.rule, batch, lost_ids)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(degree_threshold={self.rule.threshold})"

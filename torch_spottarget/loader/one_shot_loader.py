@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import Graph
 from torch_spottarget.graph.triples import triple_set, with_inverses
 from torch_spottarget.ops.one_shot import Ratio
@@ -51,7 +52,7 @@ class OneShotLoader(torch.utils.data.DataLoader[int]):
             every = torch.cat([facts.triples, self._check("known", known, (3,))], 1)
             self._known = triple_set(with_inverses(every, facts.num_relations))
         if seed is not None:
-            kwargs.setdefault("generator", torch.Generator().manual_seed(seed))
+            kwargs.setdefault("generator", generator(seed))
         positions: Any = range(self.queries.size(1))
         super().__init__(positions, batch_size, collate_fn=self._collate, **kwargs)
 

@@ -15,6 +15,7 @@ from torch_geometric.sampler import (
     SamplerOutput,
 )
 
+from torch_spottarget.graph import rng
 from torch_spottarget.graph.checks import check_choice, check_count
 from torch_spottarget.graph.edge_set import first_copies
 from torch_spottarget.graph.jit import Array, ids
@@ -161,10 +162,7 @@ class SpotTargetSampler(BaseSampler):
             return torch.default_generator  # A DataLoader seeds it anew in each worker.
         worker = torch.utils.data.get_worker_info()
         self._calls += 1
-        entropy = [self._seed, self._calls, worker.seed if worker else 0]
-        return torch.Generator().manual_seed(
-            int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        )
+        return rng.generator(self._seed, self._calls, worker.seed if worker else 0)
 
 
 class _Growth:

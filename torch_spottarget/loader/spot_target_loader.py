@@ -13,6 +13,7 @@ from torch_spottarget.graph.checks import check_edges
 from torch_spottarget.graph.labels import has_labels, is_positive, labelled_pairs, write_labels
 from torch_spottarget.graph.links import Links, count_copies
 from torch_spottarget.graph.masking import like_adj_t, take
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import (
     EDGE,
     NODE,
@@ -100,7 +101,7 @@ class SpotTargetLoader(LinkLoader):
             raise ValueError("temporal sampling needs both 'edge_label_time' and 'time_attr'")
 
         if seed is not None:
-            kwargs.setdefault("generator", torch.Generator().manual_seed(seed))
+            kwargs.setdefault("generator", generator(seed))
         if device is not None:
             kwargs["filter_per_worker"] = False  # A forked worker cannot use CUDA.
         self._edge_attributes = {key: graph.edge_attributes(key) for key in graph.links}

@@ -9,6 +9,7 @@ some number of entities. The loss and the filtered rank are weighted sums over t
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_spottarget.graph.edge_set import EdgeSet
 from torch_spottarget.graph.jit import Array, ids, kernel
@@ -70,6 +71,18 @@ class Levels:
         table = self._ptr, self._relation, self._level, self._census
         count, column = _columns(*table, *map(ids, (nodes, level, queries, owner, other)))
         return torch.from_numpy(count), torch.from_numpy(column)
+
+    def only(self, batch: Data, rivals: Tensor) -> Tensor:
+        """A ``candidate_count`` of each answer and its row of ``[Q, n]`` entities alone."""
+        count, graph = torch.zeros_like(batch.candidate_count, device="cpu"), batch.batch.cpu()
+        query, node = torch.arange(len(rivals)).repeat_interleave(rivals.size(1)), rivals.flatten()
+        column = count.size(1) - self.size + self.of(node, batch.query_type.cpu()[query])
+        sampled = torch.stack([graph, batch.n_id.cpu()])
+        index = EdgeSet(sampled)
+        inside, number = index.hits(torch.stack([query, node]))
+        column[inside] = index.find(sampled).argsort()[number] - batch.ptr.cpu()[query[inside]]
+        columns = torch.cat([column.view_as(rivals), batch.answer_column.cpu()[:, None]], 1)
+        return count.scatter_add_(1, columns, torch.ones_like(columns)).to(batch.ptr.device)
 
 
 @kernel

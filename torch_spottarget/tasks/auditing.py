@@ -67,9 +67,9 @@ def audit(
     if len(given) == 1:
         raise ValueError("'val' and 'test' are both missing, so nothing is held out")
     if isinstance(given["train"], Mapping) and all(isinstance(key, str) for key in given["train"]):
-        positives, negatives, directed = ogb_splits(given)
-        splits = _on_training_graph(positives, negatives)
-        exclude_reverse = not directed if exclude_reverse is None else exclude_reverse
+        official = ogb_splits(given)
+        splits = _on_training_graph(official.splits, official.negatives)
+        exclude_reverse = not official.directed if exclude_reverse is None else exclude_reverse
     else:
         splits = _from_pyg(given, edge_type, time_attr)
     held_out = [

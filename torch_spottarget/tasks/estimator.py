@@ -3,8 +3,9 @@
 import difflib
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -76,6 +77,7 @@ class Estimator:
         resume: bool = False,
         overwrite: bool = False,
         progress: bool = True,
+        on_validation: Callable[[Record], None] | None = None,
         **settings: Any,
     ) -> Self:
         """Splits the graph if need be, trains, and keeps the weights that validate best.
@@ -88,6 +90,7 @@ class Estimator:
             resume: Goes on from the checkpoint in ``out``, if there is one, with its settings.
             overwrite: Replaces a run in ``out``.
             progress: Shows a bar and the validations on stderr.
+            on_validation: Called after each validation. It may raise, to stop.
             **settings: Added to those of the constructor.
         """
         budget = {"time_limit": time_limit, "max_steps": max_steps}
@@ -98,7 +101,7 @@ class Estimator:
         if resume and folder is not None and holds_run(folder):
             tensors = self._resume(folder, source, given)
         else:
-            self._start(source, given)
+            self.prepare(source, **given)
         writer = folder and RunWriter(folder, self.graph, overwrite or resume)
 
         def checkpoint(weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
@@ -113,7 +116,7 @@ class Estimator:
                 trainer = Trainer(
                     task, self.group(Training), self.record, writer and checkpoint, tensors
                 )
-                trainer.run(reporter)
+                trainer.run(reporter, on_validation)
             checkpoint(self.model.state_dict(), {})
         return self
 
@@ -283,7 +286,9 @@ class Estimator:
             out.append(row | {"score": score} | note)
         return out
 
-    def _start(self, source: NamedGraph, given: dict[str, Any]) -> None:
+    def prepare(self, source: NamedGraph, **settings: Any) -> None:
+        """What ``fit`` does first: fixes the splits and the settings, and makes new weights."""
+        given = self._given | self._checked(settings)
         self._check_kind(source)
         seed = _build(Training, given).seed
         graph = split_graph(source, _build(Splitting, given), seed)
@@ -378,7 +383,9 @@ def _build(kind: Any, settings: dict[str, Any]) -> Any:
     values = {field.name: settings[field.name] for field in fields(kind) if field.name in settings}
     for name, value in values.items():
         default = kind.__dataclass_fields__[name].default
-        if isinstance(value, str) != isinstance(default, str) and value is not None:
+        one_each = name.endswith("_ratio") and not isinstance(value, str | dict)
+        expected = type(default) if isinstance(default, str | bool) else Real
+        if not (value is None or one_each or isinstance(value, expected)):
             raise ValueError(f"'{name}' cannot be {value!r}")
     return kind(**values)
 

@@ -1,5 +1,6 @@
 """Knowledge-graph completion by one-shot subgraph reasoning."""
 
+import copy
 import math
 from dataclasses import asdict, replace
 from typing import Any, Self
@@ -75,14 +76,20 @@ class KGCompleter(Estimator):
             for name, links in new.splits.items()
         }
         new = replace(new, splits=splits, relations=own.relations)
-        settings = dict(self.settings)
-        if (settings["node_ratio"], settings["max_nodes"] is None) != (1, False):
-            nodes = self.group(Budget).limits(self.facts(own.splits["train"]))[0]
-            settings["node_ratio"] = (nodes.double() / new.num_nodes).clamp(max=1).tolist()
-        if len(splits) > 1:
-            new = repair(new)
+        new, settings = repair(new), dict(self.settings)
+        limits = self.group(Budget).limits(self.facts(own.splits["train"]))
+        totals = new.num_nodes, len(new.splits["train"])
+        for kind, limit, total in zip(("node", "edge"), limits, totals, strict=True):
+            if settings[f"{kind}_ratio"] != 1:
+                settings[f"{kind}_ratio"] = (limit.double() / total).clamp(max=1).tolist()
         out = type(self)(device=self.device)
         out.restore(settings, new, self.record, self.model.state_dict())
+        return out
+
+    def with_budget(self, **budget: Any) -> Self:
+        """This model, with other values for some fields of :class:`Budget`."""
+        out = copy.copy(self)
+        out.settings, out._cache = self.settings | asdict(replace(self.group(Budget), **budget)), {}
         return out
 
     def explain(
@@ -123,10 +130,8 @@ class KGCompleter(Estimator):
     def facts(self, links: Links) -> TripleIndex:
         return TripleIndex(as_triples(links), self.graph.num_nodes, len(self.graph.relations or ()))
 
-    def extractor(self, facts: TripleIndex, **budget: Any) -> Extractor:
-        """Samples from ``facts`` as this model is used to, but for the ``budget`` fields given."""
-        chosen = replace(self.group(Budget), **budget)
-        return Extractor(facts, chosen, self.settings["features"], self.device)
+    def extractor(self, facts: TripleIndex) -> Extractor:
+        return Extractor(facts, self.group(Budget), self.settings["features"], self.device)
 
     def _check_kind(self, graph: NamedGraph) -> None:
         if graph.relations is None:
@@ -177,7 +182,14 @@ class KGCompleter(Estimator):
         graph, names = self.graph, self.graph.relations or []
         queries = with_inverses(as_triples(graph.splits[split]), len(names))
         known = triple_set(with_inverses(as_triples(graph.links()), len(names)))
-        results = map_batches(self._ranks, self.extractor(self.facts(seen)), queries, known)
+        extractor, rivals = self.extractor(self.facts(seen)), graph.rivals.get(split)
+
+        def measure(batch: Data, part: slice) -> Tensor:
+            if rivals is not None:
+                batch.candidate_count = extractor.levels.only(batch, rivals.flatten(0, 1)[part])
+            return self._ranks(batch)
+
+        results = map_batches(measure, extractor, queries, known)
         *ranks, inside, size = torch.cat(results, 1)
 
         def summary(chosen: Any) -> dict[str, Any]:
@@ -207,8 +219,9 @@ class KGCompleter(Estimator):
             },
             protocol={
                 "queries": f"{queries.size(1):,}, in both directions",
-                "candidates": f"all {graph.num_nodes:,} entities",
-                "filter": "the true triples of all splits",
+                "candidates": f"all {graph.num_nodes:,} entities, filtered by all splits"
+                if rivals is None
+                else f"{rivals.size(2):,} supplied negatives for each",
             },
         )
 
@@ -257,7 +270,7 @@ class KGCompleter(Estimator):
         (extractor, known), triples = self._everything(), as_triples(links)
         is_known, out = known.contains(links.edge_index, links.edge_type), torch.empty(len(links))
 
-        def own_logits(batch: Data) -> Tensor:
+        def own_logits(batch: Data, _: slice) -> Tensor:
             return self.model.candidate_logits(batch).gather(1, batch.answer_column[:, None]).cpu()
 
         for chosen in (~is_known, is_known):

@@ -12,14 +12,15 @@ from torch_geometric.data import Data
 
 from torch_spottarget.graph.checks import check_choice
 from torch_spottarget.graph.edge_set import EdgeSet
-from torch_spottarget.graph.jit import own_threads, thread_map
+from torch_spottarget.graph.jit import own_threads, spans, thread_map
 from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.triples import TripleIndex, triple_set, with_inverses
 from torch_spottarget.metrics.ranks import rank_metrics
 from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner
 from torch_spottarget.ops.one_shot import Extractor
 from torch_spottarget.ops.simd import LANES
-from torch_spottarget.tasks.training import Shuffled, Training, generator
+from torch_spottarget.tasks.training import Shuffled, Training
 
 T = TypeVar("T")
 
@@ -47,16 +48,16 @@ def as_triples(links: Links) -> Tensor:
 
 
 def map_batches(
-    function: Callable[[Data], T], extractor: Extractor, queries: Tensor, known: EdgeSet | None
+    function: Callable[[Data, slice], T], extractor: Extractor, queries: Tensor, known: EdgeSet
 ) -> list[T]:
-    """``function`` of each batch of ``queries``, without gradients, on all threads."""
+    """``function`` of each batch and its place in ``queries``, on all threads. No gradients."""
 
     @torch.no_grad()
-    def run(part: Tensor) -> T:
-        return function(extractor(part, known))
+    def run(part: slice) -> T:
+        return function(extractor(queries[:, part], known), part)
 
     with own_threads() as threads:
-        return thread_map(run, queries.split(LANES, 1), threads)
+        return thread_map(run, spans(queries.size(1), LANES), threads)
 
 
 class KGTask:
@@ -133,7 +134,12 @@ class KGTask:
         return loss.item(), [gradient.contiguous() for gradient in gradients]
 
     def validate(self) -> float:
-        ranks = map_batches(self.model.rank, self.extractor(self.facts), self.val, self.val_known)
+        ranks = map_batches(
+            lambda batch, _: self.model.rank(batch),
+            self.extractor(self.facts),
+            self.val,
+            self.val_known,
+        )
         return rank_metrics(torch.cat(ranks))["mrr"]
 
 

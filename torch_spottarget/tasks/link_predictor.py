@@ -8,17 +8,20 @@ from torch import Tensor
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.graph.adjacency import Adjacency
+from torch_spottarget.graph.jit import spans
 from torch_spottarget.graph.links import Links, matches
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import EDGE
 from torch_spottarget.leakage.negatives import Negatives
 from torch_spottarget.metrics.pairs import degree_buckets, pair_metrics
+from torch_spottarget.metrics.ranks import rank_among, rank_metrics
 from torch_spottarget.ops.heuristics import neighbor_scores
 from torch_spottarget.tasks.estimator import Estimator
 from torch_spottarget.tasks.link_model import PARTS, LinkModel, Scorer
 from torch_spottarget.tasks.link_settings import PRESETS, LinkSettings
 from torch_spottarget.tasks.link_training import LinkTask
 from torch_spottarget.tasks.results import Evaluation
-from torch_spottarget.tasks.training import Training, generator
+from torch_spottarget.tasks.training import Training
 
 _NEGATIVES = {"uniform": "uniform", "degree": "degree-matched", "hard": "hard"}
 
@@ -41,9 +44,13 @@ class LinkPredictor(Estimator):
     def __init__(self, model: str | None = None, **settings: Any) -> None:
         super().__init__(model=model, **settings)
 
+    def scorer(self, seen: Links) -> Scorer:
+        """A function from ``[2, n]`` ids to logits, with ``seen`` as the message graph."""
+        return Scorer(self.model, seen)
+
     def scores_on(self, seen: Links, split: str) -> tuple[Tensor, Tensor]:
         """The logits of a split's positives and negatives, with ``seen`` as the message graph."""
-        scorer = Scorer(self.model, seen)
+        scorer = self.scorer(seen)
         return scorer(self.graph.splits[split].edge_index), scorer(
             self.graph.negatives[split].edge_index
         )
@@ -60,6 +67,9 @@ class LinkPredictor(Estimator):
         return out | {"batch_size": size, "max_steps": steps, "validations": 20, "patience": 12}
 
     def _complete(self, graph: NamedGraph, settings: dict[str, Any]) -> NamedGraph:
+        first = replace(graph, rivals={name: r[:1, :, :1] for name, r in graph.rivals.items()})
+        supplied = {name: first.rival_links(name) for name in graph.rivals} | graph.negatives
+        graph = replace(graph, negatives=supplied)
         missing = [name for name in graph.splits if name != "train" and name not in graph.negatives]
         drawn = _draw(graph, missing, settings["negatives"], settings["seed"]) if missing else {}
         notes = [f"the {name} negatives are the supplied ones" for name in graph.negatives]
@@ -72,7 +82,7 @@ class LinkPredictor(Estimator):
         return LinkTask(self.model, self.graph, self.group(Training))
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
-        graph, scorer = self.graph, Scorer(self.model, seen)
+        graph, scorer = self.graph, self.scorer(seen)
         adjacency = Adjacency.both_ways(seen.edge_index, graph.num_nodes).simple()
         degree = torch.from_numpy(adjacency.degree)
 
@@ -84,17 +94,25 @@ class LinkPredictor(Estimator):
                 "resource_allocation": neighbor_scores(adjacency, pairs)[:, 2],
             }
 
-        def compare(negative: dict[str, Tensor], chosen: Any = slice(None)) -> dict[str, Any]:
+        def compare(against: dict[str, Tensor], chosen: Any = slice(None)) -> dict[str, Any]:
             results = {
-                name: pair_metrics(positive[name][chosen], negative[name]) for name in positive
+                name: pair_metrics(positive[name][chosen], against[name]) for name in positive
             }
+            for name, rank in ranks.items() if against is negative else ():
+                kept = {key: results[name][key] for key in ("auc", "ap")}
+                results[name] = kept | rank_metrics(torch.cat(rank)[chosen])
             return {"metrics": results.pop("model"), "baselines": results}
 
         positive, negative = scores(graph.splits[split]), scores(graph.negatives[split])
+        ranks: dict[str, list[Tensor]] = {}
+        for part in spans(len(graph.splits[split]) * (split in graph.rivals), 256):
+            for name, false in scores(graph.rival_links(split, part)).items():
+                true = positive[name][part]
+                ranks.setdefault(name, []).append(rank_among(true, false.view(len(true), -1)))
         out = Evaluation(compare(negative), by_degree={})
         for name, mask in degree_buckets(degree[graph.splits[split].edge_index]).items():
-            part = compare(negative, mask)
-            out["by_degree"][name] = {"count": int(mask.sum()), **part.pop("metrics"), **part}
+            row = compare(negative, mask)
+            out["by_degree"][name] = {"count": int(mask.sum()), **row.pop("metrics"), **row}
         matched = _draw(graph, [split], "degree", self.settings["seed"], adjacency)[split]
         out["degree_matched"] = compare(scores(matched))
 
@@ -105,8 +123,9 @@ class LinkPredictor(Estimator):
         blend = [
             f"{w:.2f} {name}" for name, w in zip(PARTS, self.model.blend.tolist(), strict=True) if w
         ]
+        among = f"{graph.rivals[split].size(2):,} of its own" if ranks else "all"
         out["protocol"] = {
-            "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive ranks among all",
+            "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive ranks among {among}",
             "held_out_by": "time" if seen.time is not None else "link",
             "model": f"{self.settings['model']}: {' + '.join(blend)}",
             "degree_threshold": str(self.settings["degree_threshold"]),
@@ -117,13 +136,13 @@ class LinkPredictor(Estimator):
         if relation is not None:
             raise ValueError(f"'relation' is {relation!r}, but this graph has no relations")
 
-    def _scorer(self) -> Scorer:
+    def _everything(self) -> Scorer:
         if "scorer" not in self._cache:
-            self._cache["scorer"] = Scorer(self.model, self.graph.links())
+            self._cache["scorer"] = self.scorer(self.graph.links())
         return self._cache["scorer"]
 
     def _rank(self, node: int, relation: None, side: int, others: Tensor) -> tuple[Tensor, Tensor]:
-        scorer = self._scorer()
+        scorer = self._everything()
         known = scorer.links.edge_index
         taken = torch.zeros(self.graph.num_nodes, dtype=torch.bool)
         for end in (0, 1) if self.graph.undirected else (side,):
@@ -133,13 +152,13 @@ class LinkPredictor(Estimator):
         return others, scorer(pairs.flip(0) if side else pairs)
 
     def _score(self, links: Links) -> Tensor:
-        every, both = self._scorer().links, self.graph.reverses().both
+        every, both = self._everything().links, self.graph.reverses().both
         known = matches(links, both(EDGE, every)[EDGE]) & (every.time is None)
         out = torch.empty(len(links))
-        out[~known] = self._scorer()(links[~known].edge_index)
+        out[~known] = self._everything()(links[~known].edge_index)
         if bool(known.any()):
             rest = every[~matches(every, both(EDGE, links[known])[EDGE])]
-            out[known] = Scorer(self.model, rest)(links[known].edge_index)
+            out[known] = self.scorer(rest)(links[known].edge_index)
         return out
 
 

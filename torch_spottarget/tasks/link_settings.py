@@ -8,13 +8,13 @@ from torch_spottarget.leakage.negatives import KINDS
 
 MODELS = ("hybrid", "sage", "gcn", "gatv2", "seal")
 
-# The settings of Zhu et al. (WSDM 2024) on USAir, which they train on 80% of the edges.
-_USAIR = {"batch_size": 64, "num_val": 0.1, "num_test": 0.1, "num_layers": 3, "lr": 5e-4}
+# The settings of Zhu et al. (WSDM 2024).
+_PAPER = {"num_layers": 3, "channels": 256, "lr": 5e-4}
 PRESETS: dict[str, dict[str, Any]] = {
-    "usair-sage": _USAIR | {"model": "sage", "channels": 256},
-    "usair-gcn": _USAIR | {"model": "gcn", "channels": 256, "num_layers": 1},
-    "usair-gatv2": _USAIR | {"model": "gatv2", "channels": 512, "heads": 8},
-    "usair-seal": _USAIR | {"model": "seal", "channels": 32, "num_hops": 1, "lr": 1e-4},
+    "paper-sage": _PAPER | {"model": "sage"},
+    "paper-gcn": _PAPER | {"model": "gcn", "num_layers": 1},
+    "paper-gatv2": _PAPER | {"model": "gatv2", "channels": 512, "heads": 8},
+    "paper-seal": _PAPER | {"model": "seal", "channels": 32, "num_hops": 1, "lr": 1e-4},
 }
 
 

@@ -9,6 +9,7 @@ from torch_geometric.sampler import EdgeSamplerInput
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import EDGE, NODE
 from torch_spottarget.leakage.negatives import Negatives
 from torch_spottarget.loader.sampler import SpotTargetSampler
@@ -16,7 +17,7 @@ from torch_spottarget.metrics.pairs import pair_metrics
 from torch_spottarget.ops.enclosing import Enclosures
 from torch_spottarget.ops.evidence import Evidence
 from torch_spottarget.tasks.link_model import PARTS, LinkModel, Scorer, message_graph
-from torch_spottarget.tasks.training import Shuffled, Training, generator
+from torch_spottarget.tasks.training import Shuffled, Training
 
 _FOLD_SHARE = 0.05
 _NEW_ROWS_PER_STEP = 256

@@ -27,17 +27,22 @@ def holds_run(path: Path) -> bool:
     return (path / MANIFEST).exists()
 
 
+def check_free(path: Path, overwrite: bool, *others: str) -> None:
+    """Refuses a folder that holds a run, or one of the files ``others``, unless told not to."""
+    if path.exists() and not path.is_dir():
+        raise FileExistsError(f"{path} is a file, and a run needs a folder")
+    if not overwrite and any((path / name).exists() for name in (MANIFEST, *others)):
+        raise FileExistsError(
+            f"{path} already holds a run: choose another folder, or ask to 'overwrite' or "
+            f"'resume' it"
+        )
+
+
 class RunWriter:
     """Writes one graph's run, as often as there are new weights."""
 
     def __init__(self, path: Path, graph: NamedGraph, overwrite: bool) -> None:
-        if path.exists() and not path.is_dir():
-            raise FileExistsError(f"{path} is a file, and a run needs a folder")
-        if holds_run(path) and not overwrite:
-            raise FileExistsError(
-                f"{path} already holds a run: choose another folder, or ask to 'overwrite' or "
-                f"'resume' it"
-            )
+        check_free(path, overwrite)
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._graph, self._files = path, graph, dict[str, str]()
 
@@ -72,6 +77,7 @@ def file_name(kind: str, content: bytes) -> str:
 def encode(graph: NamedGraph) -> dict[str, bytes]:
     """The contents of the ``names`` and ``graph`` files."""
     tensors = {} if graph.x is None else {"x": graph.x}
+    tensors |= {f"rivals/{split}": rivals for split, rivals in graph.rivals.items()}
     for group, parts in (("splits", graph.splits), ("negatives", graph.negatives)):
         for split, links in parts.items():
             tensors |= {f"{group}/{split}/{k}": v for k, v in vars(links).items() if v is not None}
@@ -99,6 +105,7 @@ def read_run(path: Path) -> tuple[dict[str, Any], NamedGraph, dict[str, Tensor],
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise ValueError(f"{path / MANIFEST} is damaged: {error!r}") from error
     groups: dict[str, dict[str, dict[str, Tensor]]] = {"splits": {}, "negatives": {}}
+    rivals = {key[7:]: stored.pop(key) for key in list(stored) if key.startswith("rivals/")}
     for key in stored.keys() - {"x"}:
         group, split, column = key.split("/")
         groups[group].setdefault(split, {})[column] = stored[key]
@@ -110,7 +117,7 @@ def read_run(path: Path) -> tuple[dict[str, Any], NamedGraph, dict[str, Tensor],
     }
     return (
         manifest,
-        NamedGraph(**names, **links, x=stored.get("x")),
+        NamedGraph(**names, **links, x=stored.get("x"), rivals=rivals),
         weights,
         tensors.get("resume", {}),
     )

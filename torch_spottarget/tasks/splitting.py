@@ -6,10 +6,10 @@ import torch
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.graph.links import Links, matches
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import EDGE
 from torch_spottarget.leakage.held_out import leaking_edges
 from torch_spottarget.leakage.splits import SPLITS, assign, check_shares, distinct
-from torch_spottarget.tasks.training import generator
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,22 @@ def repair(graph: NamedGraph) -> NamedGraph:
             matches(Links(links.edge_index), reverses.both(EDGE, part)[EDGE]) for part in taken
         ]
         negatives[name] = links[~torch.stack(wrong).any(0)]
-    return replace(graph, splits=splits, negatives=negatives, notes=notes)
+    whole = {k: v for k, v in graph.rivals.items() if splits[k] is graph.splits[k]}
+    return replace(graph, splits=splits, negatives=negatives, rivals=whole, notes=notes)
 
 
 def split_graph(graph: NamedGraph, settings: Splitting, seed: int) -> NamedGraph:
     """Merges copies, repairs supplied splits and draws the missing ones. Notes say how many.
 
-    Supplied negatives stay as they are. Data that comes with a validation split but no test split
-    is left without one.
+    Supplied negatives, and their positives, stay as they are. Data that comes with a validation
+    split but no test split is left without one.
     """
     repaired = repair(replace(graph, negatives={}))
     splits, notes = dict(repaired.splits), list(repaired.notes)
     for name, links in repaired.splits.items():
+        if name in graph.rivals or (name in graph.negatives and links is graph.splits[name]):
+            splits[name] = graph.splits[name]
+            continue
         if graph.relations is None:
             is_loop = links.edge_index[0] == links.edge_index[1]
             notes += [f"left out {int(is_loop.sum()):,} loop(s) of the {name} links"] * bool(

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torch_spottarget.graph.checks import check_count
+from torch_spottarget.graph.rng import derive_seed, generator
 from torch_spottarget.tasks.progress import Reporter
 
 _CHECKPOINT_SECONDS = 10
+_TRAINING_PER_CHECKPOINT = 50  # Saving takes at most a fiftieth of the time.
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,6 @@ class Record:
         return max(range(len(self.history)), key=lambda i: (self.history[i]["val"], i), default=-1)
 
 
-def derive_seed(*parts: int) -> int:
-    return int(np.random.SeedSequence(parts).generate_state(1)[0])
-
-
-def generator(*parts: int) -> torch.Generator:
-    return torch.Generator().manual_seed(derive_seed(*parts))
-
-
 class Trainer:
     """Runs a task to the end of its budget, and leaves the best weights in its model.
 
@@ -111,7 +104,7 @@ class Trainer:
         if resume:
             self._restore(resume)
 
-    def run(self, reporter: Reporter) -> None:
+    def run(self, reporter: Reporter, on_validation: Callable[[Record], None] | None) -> None:
         record, settings = self.record, self.settings
         with torch.random.fork_rng(devices=[]):
             self._gradients()  # Compiles the kernels, which the time limit does not count.
@@ -133,11 +126,15 @@ class Trainer:
                     record.history[-1]["seconds"] = record.seconds
                     stale = len(record.history) - 1 - record.best >= settings.patience
                     record.finished = stale or done >= 1 or self._share_done(0) >= 1
+                    if on_validation:
+                        on_validation(record)
                 reporter.update(done, record)
                 if self.checkpoint and not record.finished and record.seconds >= next_save:
                     self.checkpoint(self.best if record.history else self._weights(), self._state())
                     cost = time.perf_counter() - started - record.seconds
-                    next_save = record.seconds + max(_CHECKPOINT_SECONDS, 50 * cost)
+                    next_save = record.seconds + max(
+                        _CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * cost
+                    )
         self.task.model.load_state_dict(self.best)
         self.task.model.eval()
 

@@ -36,10 +36,9 @@ class LinkSplit(BaseTransform):
 
     A link is a pair with its copies and its reverse, or a triple with its generated inverse, and
     it is labelled once. Edges with times are split by time. Each result has its message graph,
-    ``edge_label_index`` and ``edge_label``, and ``edge_label_type`` or ``edge_label_time`` where the
-    graph has relations or times. ``val`` and ``test`` get negatives, labelled 0, that are no
-    edges and that they do not share. A graph whose edges have an ``edge_label`` keeps those
-    labels, and gets no negatives.
+    ``edge_label_index`` and ``edge_label``, and ``edge_label_type`` or ``edge_label_time`` if the
+    graph has relations or times. ``val`` and ``test`` get negatives, labelled 0, that are no edges
+    and that they do not share. Edges that have an ``edge_label`` keep it, and get no negatives.
 
     Args:
         num_val: A share of the links, or a count.
@@ -216,15 +215,14 @@ class LinkSplit(BaseTransform):
             ]
         )
         drawn = sampler.draw(view.flatten(key, pairs[source]), generator, self.negatives, graph)
-        drawn_part = part[source[drawn.owner]]
         if len(drawn) < len(source):  # Too few exist: share them out.
-            drawn_part = part[source[torch.linspace(0, len(source) - 1, len(drawn)).long()]]
-        drawn = replace(view.flatten(key, drawn, -1), owner=None)
+            source = source[torch.linspace(0, len(source) - 1, len(drawn)).long()]
+        drawn = replace(view.flatten(key, drawn, -1), owner=None, time=pairs[source].time)
         if undirected and bool(
             matches(Links(edges.edge_index.flip(0)), Links(edges.edge_index)).all()
         ):
             pairs, drawn = pairs.sort_ends(), drawn.sort_ends()  # So that order tells nothing.
-        return Links.cat([pairs, drawn]), torch.cat([part, drawn_part])
+        return Links.cat([pairs, drawn]), torch.cat([part, part[source]])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_val={self.num_val}, num_test={self.num_test})"

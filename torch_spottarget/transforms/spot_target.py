@@ -12,6 +12,7 @@ from torch_geometric.transforms import BaseTransform
 from torch_spottarget.graph.checks import check_ids, check_ratio, check_threshold
 from torch_spottarget.graph.labels import has_labels, labelled_pairs, write_labels
 from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import (
     EdgeType,
     Graph,
@@ -20,7 +21,12 @@ from torch_spottarget.graph.stores import (
     edge_stores,
     node_stores,
 )
-from torch_spottarget.leakage.batches import SampledBatch, edges_to_drop, triplet_pairs
+from torch_spottarget.leakage.batches import (
+    SampledBatch,
+    edges_to_drop,
+    refuse_flipped_targets,
+    triplet_pairs,
+)
 from torch_spottarget.leakage.exclusion import Exclusion
 from torch_spottarget.leakage.held_out import leaking_edges, without
 
@@ -65,7 +71,7 @@ class SpotTarget(BaseTransform):
             check_ratio("target_ratio", target_ratio)
         self.degree_threshold, self.target_ratio = degree_threshold, target_ratio
         self.graph, self.time_attr, self._options = graph, time_attr, rule
-        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+        self._generator = None if seed is None else generator(seed)
         self._rule = (
             None if graph is None else Exclusion(GraphView(graph), degree_threshold, **rule)
         )
@@ -94,6 +100,8 @@ class SpotTarget(BaseTransform):
         ]
         if not batches:
             raise ValueError("'data' has no 'edge_label_index' to take the targets from")
+        if sampled and not stores[sampled[0]].get("num_sampled_edges"):
+            refuse_flipped_targets(rule, batches[0], any("e_id" not in s for s in stores.values()))
         if self.graph is None and self.target_ratio is None:
             _refuse_if_all_targets(view, rule, batches)
         drops = [edges_to_drop(rule, batch) for batch in batches]
