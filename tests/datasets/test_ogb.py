@@ -136,7 +136,9 @@ def test_knowledge_graphs(tmp_path, evaluate, name):
 
 
 def test_real_ddi(real, evaluate):
-    model = st.LinkPredictor("sage").fit("ogbl-ddi", max_steps=20, validations=1, progress=False)
+    model = st.LinkPredictor("sage").fit(
+        real / "ogbl_ddi.tar.xz", max_steps=20, validations=1, progress=False
+    )
     assert [len(links) for links in model.graph.splits.values()] == [1_067_911, 133_489, 133_489]
     assert [len(links) for links in model.graph.negatives.values()] == [101_882, 95_599]
     expected = evaluate("ogbl-ddi", *model.scores_on(model.graph.splits["train"], "test"))

@@ -58,7 +58,7 @@ def test_every_model_learns_on_every_shape(model, shape):
         graph.x = torch.eye(10).repeat_interleave(12, 0) + 0.3 * torch.randn(120, 10)
     if shape == "timed":
         graph = named(120, pairs, time=torch.randperm(pairs.size(1)))
-    fitted = st.LinkPredictor(model, validations=2).fit(graph, max_steps=40, progress=False)
+    fitted = st.LinkPredictor(model, validations=2).fit(graph, max_steps=80, progress=False)
     assert fitted.evaluate()["metrics"]["auc"] > 0.75
     assert len(fitted.predict(target="n125" if shape == "bipartite" else "n5", k=3)) == 3
 

@@ -59,8 +59,9 @@ def benchmark_folder(name: str) -> Path | None:
     folder, download = known[name.casefold()]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch_spottarget"
     for root in filter(None, (os.environ.get("SPOTTARGET_DATA"), cache)):
-        if (Path(root) / folder).is_dir():
-            return Path(root) / folder
+        for path in (Path(root) / folder, Path(root) / f"{folder}.tar.xz"):
+            if path.exists():
+                return path
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:  # So that no half download stays.
         fetched = Path(scratch) / folder

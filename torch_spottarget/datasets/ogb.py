@@ -61,7 +61,7 @@ def ogb_splits(given: Dictionaries, sizes: Mapping[str, int] | None = None) -> O
 
 
 def holds_ogb(folder: Path) -> bool:
-    return any(folder.glob("split/*/train.pt")) or any(folder.glob("ogbl*.tar.*"))
+    return any(folder.glob("split/*/train.pt")) or folder.match("ogbl*.tar.*")
 
 
 def read_ogb(folder: Path) -> NamedGraph:
@@ -70,12 +70,12 @@ def read_ogb(folder: Path) -> NamedGraph:
     if train is None:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            tarfile.open(next(folder.glob("ogbl*.tar.*"))) as tar,
+            tarfile.open(folder) as tar,
         ):
             tar.extractall(scratch, filter="data")
             inner = [path.parents[2] for path in Path(scratch).glob("**/split/*/train.pt")]
             if not inner:
-                raise ValueError(f"the archive in {folder} holds no OGB split")
+                raise ValueError(f"the archive {folder} holds no OGB split")
             return read_ogb(inner[0])
     raw, sizes = folder / "raw", None
     if (raw / "num-node-dict.csv.gz").exists():

@@ -139,7 +139,9 @@ def _degree_change(estimator: LinkPredictor, batches: int = 50) -> list[dict[str
     train = graph.splits["train"]
     degree, order, seen = graph.degree(train), Shuffled(len(train), 0), []
     for batch in range(batches):
-        node, lost = train[order.take(batch * size, size)].edge_index.unique(return_counts=True)
+        node, lost = train[order.take(batch * size, size).unique()].edge_index.unique(
+            return_counts=True
+        )
         seen.append(torch.stack([degree[node].log2().floor(), lost / degree[node]]))
     level, change = torch.cat(seen, 1)
     return [

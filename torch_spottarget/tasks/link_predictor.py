@@ -123,9 +123,10 @@ class LinkPredictor(Estimator):
         blend = [
             f"{w:.2f} {name}" for name, w in zip(PARTS, self.model.blend.tolist(), strict=True) if w
         ]
-        among = f"{graph.rivals[split].size(2):,} of its own" if ranks else "all"
+        among = f"{graph.rivals[split].size(2):,} of its own" if ranks else "all negatives"
         out["protocol"] = {
-            "negatives": f"{len(graph.negatives[split]):,} {kind}; each positive ranks among {among}",
+            "negatives": f"{len(graph.negatives[split]):,} {kind}",
+            "each_link_ranked_among": among,
             "held_out_by": "time" if seen.time is not None else "link",
             "model": f"{self.settings['model']}: {' + '.join(blend)}",
             "degree_threshold": str(self.settings["degree_threshold"]),

@@ -27,7 +27,7 @@ _MOST_QUERIES = 8192
 def tune_ratios(
     model: KGCompleter, storage: Any, seconds: float | None
 ) -> tuple[KGCompleter, dict[str, Any]]:
-    """The model with the smallest subgraphs found that lose no validation MRR, and their figures."""
+    """The model with the smallest subgraphs found that keep its MRR, and their figures."""
     study = optuna.create_study(
         storage=storage, study_name="ratios", load_if_exists=True, direction="maximize"
     )

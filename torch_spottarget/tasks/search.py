@@ -39,7 +39,7 @@ _TRIALS, _FINAL = 0.45, 0.45  # Shares of the budget. The ratios get the rest.
 
 
 class Search(Tabular, dict[str, Any]):
-    """``trials``, the ``best`` choices, and ``ratios``: sizes and MRR before and after stage two."""
+    """``trials``, the ``best`` choices, and ``ratios``: sizes and MRR around stage two."""
 
     def tables(self) -> dict[str, Rows]:
         trials = [

@@ -1,0 +1,91 @@
+"""What the benchmarks share: data, timing and tables."""
+
+import argparse
+import os
+import platform
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+
+def start(description, **options):
+    """Reads ``--threads`` and further ``options``, given by their defaults, and names the machine."""
+    parser = argparse.ArgumentParser(description=description)
+    for name, default in {"threads": torch.get_num_threads(), **options}.items():
+        is_list = isinstance(default, list)
+        kind = {"type": type(default[0]), "nargs": "+"} if is_list else {"type": type(default)}
+        parser.add_argument("--" + name.replace("_", "-"), default=default, **kind)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(0)
+    print(f"{platform.machine()}, {args.threads} thread(s), torch {torch.__version__}", flush=True)
+    return args
+
+
+def data(name):
+    if "SPOTTARGET_DATA" not in os.environ:
+        raise SystemExit("set SPOTTARGET_DATA to the folder of real graphs")
+    return Path(os.environ["SPOTTARGET_DATA"]) / name
+
+
+def race(runners, rounds=5, warm_up=True):
+    """The median seconds of each runner. They take turns, so that noise hits all alike."""
+    seconds = {name: [] for name in runners}
+    for _ in range(rounds + warm_up):
+        for name, run in runners.items():
+            started = time.perf_counter()
+            run()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(values[warm_up:]) for name, values in seconds.items()}
+
+
+def report(work, seconds, per=1):
+    """Milliseconds for one of ``per`` items, and how much faster ``ours`` is than the best peer."""
+    best = min(value for name, value in seconds.items() if name != "ours")
+    times = ", ".join(f"{name} {1000 * value / per:.4g} ms" for name, value in seconds.items())
+    row(work, times, f"{best / seconds['ours']:.2f}x")
+
+
+def row(*cells):
+    print(
+        "|",
+        " | ".join(f"{c:.4f}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
+
+
+def skewed_edges(num_sources, num_targets, count, seed=0):
+    """Random pairs whose ends follow a power law, with the hubs scattered over the ids."""
+    rng = np.random.default_rng(seed)
+    ends = [
+        rng.permutation(n)[(n * rng.random(count) ** 2).astype(int)]
+        for n in (num_sources, num_targets)
+    ]
+    return torch.from_numpy(np.stack(ends))
+
+
+def simple(edge_index):
+    """Both directions of each pair, without loops and copies."""
+    size = int(edge_index.max()) + 1
+    u, v = edge_index[:, edge_index[0] != edge_index[1]]
+    keys = torch.cat([u * size + v, v * size + u]).unique()
+    return torch.stack([keys // size, keys % size])
+
+
+def large_graphs():
+    """Name, undirected edges and number of nodes."""
+    crawl = np.loadtxt(data("cnr-2000") / "edges.tsv.gz", dtype=np.int64).T
+    yield "cnr-2000", simple(torch.from_numpy(crawl)), 325_557
+    order = torch.randperm(200_000, generator=torch.Generator().manual_seed(0))
+    ends = torch.rand(2, 1_000_000, generator=torch.Generator().manual_seed(1)) ** 2 * 200_000
+    yield "skewed", simple(order[ends.long()]), 200_000
+
+
+def batches(loader, count):
+    """A runner that takes the next ``count`` batches."""
+    stream = iter(loader)
+    return lambda: [next(stream) is None for _ in range(count)]
