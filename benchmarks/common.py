@@ -12,7 +12,7 @@ import torch
 
 
 def start(description, **options):
-    """Reads ``--threads`` and further ``options``, given by their defaults, and names the machine."""
+    """Reads ``--threads`` and further ``options``, given by their defaults."""
     parser = argparse.ArgumentParser(description=description)
     for name, default in {"threads": torch.get_num_threads(), **options}.items():
         is_list = isinstance(default, list)

@@ -1,4 +1,4 @@
-"""Reading 10 million triples, against Arrow parsing the same file into columns of distinct names."""
+"""Reading 10 million triples, against Arrow parsing the same file alone."""
 
 import resource
 import tempfile

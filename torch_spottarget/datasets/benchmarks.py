@@ -58,8 +58,8 @@ def benchmark_folder(name: str) -> Path | None:
         return None
     folder, download = known[name.casefold()]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch_spottarget"
-    for root in filter(None, (os.environ.get("SPOTTARGET_DATA"), cache)):
-        for path in (Path(root) / folder, Path(root) / f"{folder}.tar.xz"):
+    for root in (Path(os.environ.get("SPOTTARGET_DATA") or cache), cache):
+        for path in (root / folder, root / f"{folder}.tar.xz"):
             if path.exists():
                 return path
     cache.mkdir(parents=True, exist_ok=True)

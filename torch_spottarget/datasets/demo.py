@@ -40,7 +40,7 @@ def family_graph(seed: int = 0) -> NamedGraph:
 
         elders = [person(False), person(True)]
         children = [person(rng.random() < 0.5) for _ in range(rng.randint(2, 4))]
-        homes, ties = [(elders, children)], []
+        homes, ties = [(elders, children)], list[tuple[str, ...]]()
         for child in children:
             young = [person(rng.random() < 0.5) for _ in range(rng.randint(1, 3))]
             homes.append(([child, person(not is_man[child])], young))

@@ -42,7 +42,7 @@ def from_pyg(*parts: Graph) -> NamedGraph:
         )
     key = keys[0]
     kinds, links = list(dict.fromkeys(key[::2])), view.links[key].to("cpu")
-    splits, negatives = {"train": links}, {}
+    splits, negatives = {"train": links}, dict[str, Links]()
     if len(parts) == 1 and has_labels(view.stores[key]):
         raise ValueError(
             "'data' is one part of a split: pass (train, val, test), or the whole graph"

@@ -178,7 +178,7 @@ def _from_tables(
             else torch.cat([t.double() for t in times])
         )
 
-    links, bounds = Links(edge_index, edge_type, time), {}
+    links, bounds = Links(edge_index, edge_type, time), dict[str, tuple[int, int]]()
     for split, table in tables:  # The files of one split are next to each other.
         start = max([0, *(end for _, end in bounds.values())])
         bounds[split] = bounds.get(split, (start,))[0], start + len(table)

@@ -86,7 +86,9 @@ class LinkTable:
         self.cells = dict(zip(self.position, file.read(list(self.position.values())), strict=True))
         self._drop_blank_rows()
         if guessed and like is None:
-            check_triples(*self.cells.values(), origin)
+            check_triples(
+                self.cells["source"], self.cells["relation"], self.cells["target"], origin
+            )
         if like is not None and set(like.position) != set(self.position):
             raise ValueError(f"{origin} does not have the columns of {like.file.path}")
         if file.header:

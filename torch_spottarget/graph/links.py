@@ -1,6 +1,6 @@
 """Edges with their relations and times, and the two ways to compare sets of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -33,7 +33,7 @@ class Links:
     def __getitem__(self, index: Tensor | slice) -> "Links":
         if isinstance(index, Tensor) and index.dtype == torch.bool:
             index = index.nonzero().view(-1)
-        return Links(*(None if c is None else select(c, index, -1) for c in vars(self).values()))
+        return self._map(lambda column: select(column, index, -1))
 
     def flip(self) -> "Links":
         return replace(self, edge_index=self.edge_index.flip(0))
@@ -44,14 +44,18 @@ class Links:
         return replace(self, edge_index=torch.stack([row.minimum(col), row.maximum(col)]))
 
     def to(self, device: torch.device | str) -> "Links":
-        return Links(*(None if c is None else c.to(device) for c in vars(self).values()))
+        return self._map(lambda column: column.to(device))
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Links":
+        return Links(**{name: function(c) for name, c in vars(self).items() if c is not None})
 
     @staticmethod
     def cat(parts: Sequence["Links"]) -> "Links":
         if len(parts) == 1:
             return parts[0]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return Links(*(None if any(c is None for c in cs) else torch.cat(cs, -1) for cs in columns))
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        shared = {name: cs for name, cs in columns.items() if all(c is not None for c in cs)}
+        return Links(**{name: torch.cat(cs, -1) for name, cs in shared.items()})
 
 
 def select(value: Tensor, index: Tensor | slice, dim: int) -> Tensor:

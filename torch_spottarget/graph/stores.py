@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch_spottarget.graph.checks import check_edges, check_ids
 from torch_spottarget.graph.links import Links
 
 EdgeType = tuple[str, str, str]
-Graph = Data | HeteroData
+Graph: TypeAlias = Data | HeteroData
 Store = Any
 
 NODE = "node"

@@ -1,6 +1,6 @@
 """Applying the exclusion rule to a batch that has already been sampled."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ class SampledBatch:
         pairs: The labelled pairs, then the negatives that the loader drew.
         input_id: ``[P]``. The first ``P`` pairs are the labelled ones.
         disjoint: Whether each end of each pair has a tree of its own.
-        first_hop: For each edge type, how many edges the first hop holds, where that is known.
     """
 
     node: dict[str, Tensor]
@@ -38,7 +37,6 @@ class SampledBatch:
     pairs: Links
     input_id: Tensor
     disjoint: bool = False
-    first_hop: dict[EdgeType, int] = field(default_factory=dict)
 
     def to_global(self, key: EdgeType, links: Links) -> Links:
         if not self.node or not len(links):
@@ -93,9 +91,7 @@ def edges_to_drop(rule: Exclusion, batch: SampledBatch) -> dict[EdgeType, Tensor
                 drop |= at_or_after(edges.time, select(pairs.time, tree, 0))
                 continue  # That includes every copy of the target that is not history.
         if key in hidden and len(hidden[key]):
-            # A target's ends are seeds, and without trees a node is expanded only once.
-            near = slice(None if batch.disjoint else batch.first_hop.get(key))
-            drop[near] |= matches(batch.to_global(key, edges[near]), hidden[key])
+            drop |= matches(batch.to_global(key, edges), hidden[key])
     if rule.banned:
         everything = {key: batch.to_global(key, edges) for key, edges in batch.edges.items()}
         for key, banned in leaking_edges(everything, rule.banned, rule.reverses).items():

@@ -81,8 +81,9 @@ def leaking_edges(
         out[key] = links.edge_index.new_zeros(len(links), dtype=torch.bool)
         for parts in hidden[key].values():
             out[key] |= matches(links, Links.cat(parts))
-        for start in starts if links.time is not None else ():
-            out[key] |= at_or_after(links.time, start)
+        if links.time is not None:
+            for start in starts:
+                out[key] |= at_or_after(links.time, start)
     return out
 
 

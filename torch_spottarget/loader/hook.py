@@ -1,7 +1,7 @@
 """SpotTarget for PyG's own sampler."""
 
 import copy
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ from torch_spottarget.leakage.batches import (
 )
 from torch_spottarget.leakage.exclusion import Exclusion
 
-Output = SamplerOutput | HeteroSamplerOutput
+Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 _USE_ATTACH = (
     "a sampler's output does not say which time or relation an edge has: for a timed or typed "
@@ -121,22 +121,35 @@ class SpotTargetHook:
         row, col, e_id, counts = (
             by_type(part, EDGE) for part in (out.row, out.col, out.edge, out.num_sampled_edges)
         )
-        edges = {key: self._edges(key, row[key], col[key], e_id.get(key)) for key in row}
-        pairs = triplet_pairs(*labels, time) if len(labels) == 3 else Links(labels[0], None, time)
         first_hop = {key: hops[0] for key, hops in counts.items() if len(hops)}
-        batch = SampledBatch(
-            node, edges, self.key, pairs, input_id, bool(out.batch is not None), first_hop
+        disjoint = out.batch is not None
+        # Without trees or bans only the first hop can lose an edge, so the rest is not looked at.
+        near = {} if disjoint or self.rule.banned else first_hop
+        edges = {
+            key: self._edges(key, row[key], col[key], e_id.get(key), near.get(key)) for key in row
+        }
+        pairs = (
+            triplet_pairs(*out.metadata[1:]) if len(labels) == 3 else Links(labels[0], None, time)
         )
+        batch = SampledBatch(node, edges, self.key, pairs, input_id, disjoint)
         if not self._attached:
-            self._check_unseen_modes(batch, out)
+            self._check_type(batch, out)
+            if not first_hop:
+                lost_ids = any(e_id.get(key) is None for key in row)
+                refuse_flipped_targets(self.rule, batch, lost_ids)
 
         for key, drop in edges_to_drop(self.rule, batch).items():
             kept = true_positions(~drop)
+            if len(kept) == len(drop):
+                continue
             for part in (row, col, e_id):
                 if part.get(key) is not None:
-                    part[key] = select(part[key], kept, 0)
+                    head, tail = select(part[key], kept, 0), part[key][len(drop) :]
+                    part[key] = torch.cat([head, tail]) if len(tail) else head
             if key in counts:
-                counts[key] = recount(counts[key], drop)
+                counts[key] = (
+                    [len(kept), *counts[key][1:]] if key in near else recount(counts[key], drop)
+                )
         out = copy.copy(out)
         for name, part in (
             ("row", row),
@@ -148,7 +161,11 @@ class SpotTargetHook:
                 setattr(out, name, part[EDGE] if isinstance(out, SamplerOutput) else part)
         return out if self._next is None else self._next(out)
 
-    def _edges(self, key: EdgeType, row: Tensor, col: Tensor, e_id: Tensor | None) -> Links:
+    def _edges(
+        self, key: EdgeType, row: Tensor, col: Tensor, e_id: Tensor | None, count: int | None
+    ) -> Links:
+        """The first ``count`` sampled edges, with their relations and times."""
+        e_id = None if e_id is None else e_id[:count]
         relation = self.rule.graph.links[key].edge_type if self.rule.graph else None
         time = self._time.get(key)
         if e_id is not None and time is not None:  # The sampler keeps times in its own order.
@@ -156,10 +173,10 @@ class SpotTargetHook:
         if e_id is not None and relation is not None:
             order = self._order.get(key)
             relation = select(relation, e_id if order is None else select(order, e_id, 0), 0)
-        return Links(torch.stack([row, col]).long(), relation, time)
+        return Links(torch.stack([row[:count], col[:count]]).long(), relation, time)
 
-    def _check_unseen_modes(self, batch: SampledBatch, out: Output) -> None:
-        """Without the loader, its modes show only in what it returns."""
+    def _check_type(self, batch: SampledBatch, out: Output) -> None:
+        """Without the loader, the type of its targets shows only in what it returns."""
         for kind, end in zip(self.key[::2], batch.pairs.edge_index, strict=True):
             seeds = by_type(out.num_sampled_nodes, NODE).get(kind) or [
                 len(batch.node.get(kind, ()))
@@ -168,9 +185,6 @@ class SpotTargetHook:
                 raise ValueError(
                     f"the loader's targets are not of the hook's 'edge_type', {self.key}"
                 )
-        if not batch.first_hop:
-            lost_ids = out.edge is None or any(e is None for e in by_type(out.edge, EDGE).values())
-            refuse_flipped_targets(self.rule, batch, lost_ids)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(degree_threshold={self.rule.threshold})"

@@ -49,7 +49,9 @@ class Seeds:
             if not self._triplet:
                 label = torch.ones(self.count) if self._label is None else self._label
                 self._label = torch.cat([label, label.new_zeros(extra, *label.shape[1:])])
-                self.time = None if self.time is None else torch.cat([self.time, time])
+                self.time = (
+                    None if self.time is None or time is None else torch.cat([self.time, time])
+                )
         self.owner = [torch.arange(len(end)) % len(self.ends[0]) for end in self.ends]
 
     def metadata(self, source: Tensor, target: Tensor) -> tuple[Any, ...]:

@@ -131,7 +131,8 @@ class SpotTargetLoader(LinkLoader):
             store.num_sampled_nodes = by_type(out.num_sampled_nodes, NODE).get(kind)
 
         for key, store in edges.items():
-            row, col, e_id = (by_type(part, EDGE).get(key) for part in (out.row, out.col, out.edge))
+            row, col = by_type(out.row, EDGE)[key], by_type(out.col, EDGE)[key]
+            e_id = by_type(out.edge, EDGE).get(key)
             edge_index = torch.from_numpy(np.stack([row.numpy(), col.numpy()]))
             if "adj_t" in store:
                 size = len(node[key[0]]), len(node[key[2]])
@@ -175,8 +176,7 @@ def _target_type(data: Graph, pairs: Any, edge_type: Any) -> tuple[EdgeType, Any
     if EDGE in stores:
         return EDGE, pairs
     if isinstance(pairs, str | tuple | list):
-        named = isinstance(pairs, str) or isinstance(pairs[-1], str)
-        edge_type, pairs = (pairs, None) if named else pairs
+        edge_type, pairs = (pairs, None) if isinstance(pairs[-1], str) else (pairs[0], pairs[1])
     if edge_type is None:
         labelled = [key for key, store in stores.items() if has_labels(store)] or list(stores)
         if len(labelled) != 1:
@@ -186,7 +186,7 @@ def _target_type(data: Graph, pairs: Any, edge_type: Any) -> tuple[EdgeType, Any
 
 
 def _is_triplet(negatives: Any) -> bool:
-    mode = negatives.get("mode") if isinstance(negatives, dict) else negatives
+    mode: Any = negatives.get("mode") if isinstance(negatives, dict) else negatives
     return mode == "triplet" or (hasattr(mode, "is_triplet") and mode.is_triplet())
 
 

@@ -48,9 +48,10 @@ class Encoder(torch.nn.Module):
             counts = num_nodes if isinstance(num_nodes, Mapping) else {"node": num_nodes}
             for kind, width in widths.items():
                 if width is None:
-                    check_count("num_nodes", counts.get(kind))
-                    self.inputs[kind] = torch.nn.Embedding(counts[kind], hidden_channels)
-                    torch.nn.init.normal_(self.inputs[kind].weight, std=hidden_channels**-0.5)
+                    count: Any = counts.get(kind)
+                    check_count("num_nodes", count)
+                    self.inputs[kind] = table = torch.nn.Embedding(count, hidden_channels)
+                    torch.nn.init.normal_(table.weight, std=hidden_channels**-0.5)
                 else:
                     self.inputs[kind] = torch.nn.Linear(width, hidden_channels)
             in_channels = hidden_channels
@@ -60,7 +61,7 @@ class Encoder(torch.nn.Module):
             out_channels or hidden_channels,
         ]
         last = [i == num_layers - 1 and out_channels is not None for i in range(num_layers)]
-        self.convs = torch.nn.ModuleList(map(self.make_conv, sizes[:-1], sizes[1:], last))
+        self.convs: Any = torch.nn.ModuleList(map(self.make_conv, sizes[:-1], sizes[1:], last))
 
     def make_conv(self, in_channels: int, out_channels: int, is_output: bool) -> torch.nn.Module:
         """The PyG layer that holds one layer's weights."""

@@ -39,7 +39,9 @@ class GATv2(Encoder):
         is_loop = edge_index[0] == edge_index[1]
         edges = torch.cat([edge_index[:, ~is_loop] if is_loop.any() else edge_index, loops], 1)
         left, right = conv.lin_l(x), conv.lin_r(x[:num_out])
-        logits = edge_logits(left, right, *edges, conv.att[0], conv.negative_slope, self.fused)
+        logits = edge_logits(
+            left, right, edges[0], edges[1], conv.att[0], conv.negative_slope, self.fused
+        )
         weight = softmax(logits, edges[1], num_nodes=num_out)
         out = aggregate(left, edges, num_out, weight=weight, fused=self.fused)
         return (out if conv.concat else out.unflatten(1, (self.heads, -1)).mean(1)) + conv.bias

@@ -57,7 +57,7 @@ class OneShotReasoner(torch.nn.Module):
         self.num_types, self.fused = 2 * num_relations + 1, fused
         size, depth, types = a.channels, a.num_layers, self.num_types
         width = size * (depth + 1 if a.concat else 1)
-        self.convs = ModuleList(_conv(a, num_relations, fused) for _ in range(depth))
+        self.convs: Any = ModuleList(_conv(a, num_relations, fused) for _ in range(depth))
         self.start = Embedding(types, size) if a.start == "relation" else None
         self.gru = torch.nn.GRUCell(size, size) if a.gru else None
         self.readout = Linear(width, 1, bias=False) if a.readout == "linear" else None

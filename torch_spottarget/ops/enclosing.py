@@ -52,15 +52,16 @@ class Enclosures:
         )
         offsets = np.cumsum([0, *(len(nodes) for nodes, _, _ in parts)])
         nodes = np.concatenate([part[0] for part in parts]).T.astype(np.int64, order="C")
-        edges = np.concatenate(
-            [part[1] + start for part, start in zip(parts, offsets, strict=False)]
-        )
+        ends = np.cumsum([0, *(len(edges) for _, edges, _ in parts)])
+        edges = np.empty((2, ends[-1]), np.int64)
+        for i, part in enumerate(parts):
+            np.add(part[1].T, offsets[i], out=edges[:, ends[i] : ends[i + 1]])
         sizes = torch.from_numpy(np.concatenate([part[2] for part in parts]))
         first = sizes.cumsum(0) - sizes
         return Data(
             n_id=torch.from_numpy(nodes[0]),
             z=torch.from_numpy(nodes[1]),
-            edge_index=torch.from_numpy(edges.T.astype(np.int64, order="C")),
+            edge_index=torch.from_numpy(edges),
             batch=torch.repeat_interleave(sizes),
             edge_label_index=torch.stack([first, first + torch.from_numpy(source != target)]),
             num_nodes=nodes.shape[1],
@@ -82,7 +83,7 @@ def _hops(ptr: Array, edges: Array, base: int, start: int, removed: int) -> Arra
     hops = np.full(len(ptr) - 1, -1, np.int32)
     queue = np.empty(len(ptr), np.int32)
     queue[0], hops[start], done, found = start, 0, 0, 1
-    while done < found:
+    while done < found < len(hops) - (removed != start):  # Until all but the removed node are found.
         for e in range(ptr[queue[done]], ptr[queue[done] + 1]):
             other = edges[e, 0] - base
             if hops[other] < 0 and other != removed:
@@ -135,16 +136,19 @@ def _enclose(
         ptr = np.full(count + 1, used)
         for i in range(count):
             low, high = rowptr[members[i]], rowptr[members[i] + 1]
-            edges = _room(edges, used, min(count, high - low))
-            search = high - low > 16 * count  # A hub: look the members up, not its neighbours.
-            for j in range(count if search else high - low):
-                e = lower_bound(col, low, high, members[j]) if search else low + j
-                if e == high or local[col[e]] < 0 or (search and col[e] != members[j]):
-                    continue
-                own = hide and i < roots and local[col[e]] < roots
-                if not own and (not len(since) or since[e] < until[pair]):
-                    edges[used, 0], edges[used, 1] = base + local[col[e]], base + i
-                    used += 1
+            edges = _room(edges, used, min(count, high - low) + 1)
+            first = roots if hide and i < roots else 0  # The lowest member that it may link to.
+            if high - low > 16 * count:  # A hub: look the members up, not its neighbours.
+                for j in range(first, count):
+                    e = lower_bound(col, low, high, members[j])
+                    if e < high and col[e] == members[j]:
+                        edges[used, 0], edges[used, 1] = base + j, base + i
+                        used += not len(since) or since[e] < until[pair]
+            else:
+                for e in range(low, high):  # Membership is a coin toss, so do not branch on it.
+                    j = local[np.uint32(col[e])]
+                    edges[np.uint64(used), 0], edges[np.uint64(used), 1] = base + j, base + i
+                    used += (j >= first) & (not len(since) or since[e] < until[pair])
             ptr[i + 1] = used
 
         to_u, to_v = _hops(ptr, edges, base, 0, roots - 1), _hops(ptr, edges, base, roots - 1, 0)

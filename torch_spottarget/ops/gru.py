@@ -53,7 +53,7 @@ class _Step(torch.autograd.Function):
         return *grads, *(sum(others, first) for first, *others in shares)
 
 
-def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
+def _lambert(depth: int) -> tuple[tuple[np.float32, ...], ...]:
     """``p`` and ``q`` in ``tanh(x) = x p(x^2) / q(x^2)``, from Lambert's continued fraction."""
     square = np.polynomial.Polynomial([0, 1])
     p, q = square * 0, square**0

@@ -131,7 +131,7 @@ def _number(
                 slot = (slot + 1) & mask
         number = np.int64(slots[slot])
         if grow:  # Whether a node is new is a coin toss, so do not branch on it.
-            is_new = np.int64(number < 0)
+            is_new = int(number < 0)
             number += is_new * (count + 1)
             known[count], slots[slot] = key, number
             count += is_new

@@ -73,7 +73,7 @@ def compare(
     check_count("seeds", seeds)
     if not len(thresholds):
         raise ValueError("'thresholds' is empty")
-    source, reporter, policies = read_graph(graph), Reporter(progress), []
+    source, reporter, policies = read_graph(graph), Reporter(progress), list[dict[str, Any]]()
     if source.splits["train"].time is not None:
         raise ValueError(
             "in a graph with times every target is hidden from its time on, so all thresholds give "

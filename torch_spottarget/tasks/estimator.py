@@ -102,7 +102,7 @@ class Estimator:
             tensors = self._resume(folder, source, given)
         else:
             self.prepare(source, **given)
-        writer = folder and RunWriter(folder, self.graph, overwrite or resume)
+        writer = RunWriter(folder, self.graph, overwrite or resume) if folder else None
 
         def checkpoint(weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
             if writer:
@@ -114,7 +114,7 @@ class Estimator:
                 for line in (repr(self.graph), *self.graph.notes):
                     reporter.say(line)
                 trainer = Trainer(
-                    task, self.group(Training), self.record, writer and checkpoint, tensors
+                    task, self.group(Training), self.record, checkpoint if writer else None, tensors
                 )
                 trainer.run(reporter, on_validation)
             checkpoint(self.model.state_dict(), {})

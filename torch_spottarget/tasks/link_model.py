@@ -34,6 +34,7 @@ class LinkModel(torch.nn.Module):
     """
 
     blend: Tensor
+    x: Tensor | None
     basis: Tensor | None
 
     def __init__(self, graph: NamedGraph, settings: LinkSettings, fresh: bool) -> None:
@@ -78,7 +79,7 @@ class LinkModel(torch.nn.Module):
 
     def compared_features(self) -> Tensor | None:
         """The features that the evidence compares, in few dimensions."""
-        return None if self.basis is None else (self.x @ self.basis).cpu()
+        return None if self.x is None or self.basis is None else (self.x @ self.basis).cpu()
 
 
 def message_graph(links: Links, num_nodes: int, directed: bool) -> Data:

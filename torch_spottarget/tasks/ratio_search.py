@@ -32,8 +32,8 @@ def tune_ratios(
         storage=storage, study_name="ratios", load_if_exists=True, direction="maximize"
     )
     if "result" in study.user_attrs:
-        budget, figures = study.user_attrs["result"]
-        return model.with_budget(**budget), figures
+        found, figures = study.user_attrs["result"]
+        return model.with_budget(**found), figures
     sizes, started = _Sizes(model), time.perf_counter()
 
     def measure(trial: optuna.Trial) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 
 import optuna
 import torch
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from torch_spottarget.datasets.named_graph import NamedGraph
@@ -103,7 +103,8 @@ def search(
             (folder / name).unlink(missing_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = JournalStorage(JournalFileBackend(str(folder / JOURNAL), _NoLock()))
+    journal = str(folder / JOURNAL)
+    storage = JournalStorage(JournalFileBackend(journal, _NoLock(journal)))
 
     stage = _Predictors(base, settings, budget, trials, storage, Reporter(progress))
     best = stage.run()
@@ -208,7 +209,7 @@ class _Predictors:
         ]
 
 
-class _NoLock:
+class _NoLock(JournalFileOpenLock):
     """One process writes the journal, and a lock file would outlive it if it were killed."""
 
     def acquire(self) -> bool:

@@ -55,7 +55,8 @@ class Training:
 class Task(Protocol):
     """What an estimator hands to the loop."""
 
-    model: torch.nn.Module
+    @property
+    def model(self) -> torch.nn.Module: ...
 
     def step(self, number: int) -> float:
         """Sets the gradients for a batch that depends on ``number`` alone; returns its loss."""

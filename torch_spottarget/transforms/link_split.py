@@ -156,7 +156,7 @@ class LinkSplit(BaseTransform):
     ) -> dict[EdgeType, Tensor]:
         """Types without times are split one by one. Those with times share their two moments."""
         timed = [key for key in links if links[key].time is not None]
-        out = {}
+        out: dict[EdgeType, Tensor] = {}
         for keys in [[key] for key in links if key not in timed] + ([timed] if timed else []):
             joined = Links.cat([view.flatten(key, links[key]) for key in keys])
             parts = assign(joined, self.num_val, self.num_test, generator)
@@ -175,7 +175,7 @@ class LinkSplit(BaseTransform):
         other, reverse = reverses.reverse(key, pairs)
         if other != key or reverse.edge_type is None or self.num_relations is not None:
             return pairs, part, position
-        mirrored = reverse.edge_type != pairs.edge_type
+        mirrored = torch.as_tensor(reverse.edge_type != pairs.edge_type)
         position = torch.cat([position, position[mirrored]])
         return Links.cat([pairs, reverse[mirrored]]), torch.cat([part, part[mirrored]]), position
 
