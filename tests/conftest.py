@@ -4,10 +4,21 @@ from pathlib import Path
 import pytest
 import torch
 
+from torch_spottarget.datasets.benchmarks import BENCHMARKS
+
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    def refuse(folder):
+        raise OSError("tests download nothing")
+
+    for name, (folder, _) in BENCHMARKS.items():
+        monkeypatch.setitem(BENCHMARKS, name, (folder, refuse))
 
 
 @pytest.fixture(scope="session")

@@ -83,7 +83,9 @@ def _hops(ptr: Array, edges: Array, base: int, start: int, removed: int) -> Arra
     hops = np.full(len(ptr) - 1, -1, np.int32)
     queue = np.empty(len(ptr), np.int32)
     queue[0], hops[start], done, found = start, 0, 0, 1
-    while done < found < len(hops) - (removed != start):  # Until all but the removed node are found.
+    while (
+        done < found < len(hops) - (removed != start)
+    ):  # Until all but the removed node are found.
         for e in range(ptr[queue[done]], ptr[queue[done] + 1]):
             other = edges[e, 0] - base
             if hops[other] < 0 and other != removed:

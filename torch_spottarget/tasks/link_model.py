@@ -50,7 +50,12 @@ class LinkModel(torch.nn.Module):
             shape = width, size, settings.num_layers, None, settings.dropout
             self.network = kind(*shape, num_nodes=graph.num_nodes, **extra)
             self.network.inputs.requires_grad_(graph.num_nodes <= _LEARNED_EMBEDDINGS)
-            self.turn = torch.nn.Linear(size, size) if graph.directed else torch.nn.Identity()
+            self.turn: torch.nn.Module = torch.nn.Identity()
+            if (
+                graph.directed
+            ):  # It starts as the identity, so that similar ends score high at once.
+                self.turn = torch.nn.Linear(size, size, bias=False)
+                torch.nn.init.eye_(self.turn.weight)
             self.decoder = MLP([size, size, 1], norm=None)
 
         hybrid = settings.model == "hybrid"
