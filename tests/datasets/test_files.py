@@ -224,3 +224,36 @@ def test_ratings_are_not_read_as_relations(real):
         st.read_graph(real / "BitcoinOTC")
     graph = st.read_graph(real / "BitcoinOTC", source_column=1, target_column=2, time_column=4)
     assert graph.num_nodes == 5_881 and graph.links().time.dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ann Lee,1.5,2\nBo Wu,3,4.25\n",
+        "Staff report,,\n,,\nname,age,score\nAnn Lee,1.5,2\nBo Wu,3,4.25\n",
+        "name;age;score\nAnn Lee;1,5;2\nBo Wu;3;4,25\n",
+    ],
+)
+def test_features_as_spreadsheets_save_them(read, tmp_path, text):
+    (tmp_path / "features.csv").write_text(text)
+    graph = read("source,target\nAnn Lee,Bo Wu\n", features=tmp_path / "features.csv")
+    assert graph.x.tolist() == [[1.5, 2], [3, 4.25]]
+
+
+def test_times_as_european_spreadsheets_save_them(read):
+    assert read("from;to;time\na;b;1,5\nb;c;2\n").links().time.tolist() == [1.5, 2]
+    dotted, plain = (read(f"from;to;date\na;b;{day}\n") for day in ("01.02.2024", "2024-02-01"))
+    assert torch.equal(dotted.links().time, plain.links().time)
+    with pytest.raises(ValueError, match="line 3"):
+        read("from;to;time\na;b;1,5\nb;c;soon\n")
+
+
+def test_a_header_that_lacks_an_end_is_no_link(read):
+    with pytest.raises(ValueError, match="source_column"):
+        read("target,date\nbob,2024-01-01\n")
+
+
+def test_queries_with_a_column_of_notes(tmp_path):
+    (tmp_path / "queries.csv").write_text("source,relation,notes\nann,likes,urgent\n")
+    found = read_queries(tmp_path / "queries.csv", ("source", "relation", "target"))
+    assert found == [{"source": "ann", "relation": "likes"}]

@@ -34,12 +34,13 @@ class Columns:
         return {role: str(value).strip() for role, value in values.items() if value is not None}
 
     def is_header(self, cells: list[str]) -> bool:
-        """Whether a row holds a column that was named, or usual names for both ends of a link."""
+        """Whether a row holds a column that was named, or usual names for two roles."""
         named = {name.casefold() for name in self.given.values() if not name.isdigit()}
         if len(cells) > 1 and named & {cell.casefold() for cell in cells}:
             return True
-        roles = set(map(usual_role, cells))
-        return {"source", "target"} <= roles or {"source", "relation"} <= roles & _exact(cells)
+        roles, exact = set(map(usual_role, cells)), _exact([cell for cell in cells if cell])
+        only_usual = None not in exact and len(exact) > 1
+        return only_usual or {"source", "target"} <= roles or {"source", "relation"} <= exact
 
     def locate(self, header: Sequence[str] | None, width: int, origin: str) -> dict[str, int]:
         """The position of each role that the user or the header names."""
@@ -88,6 +89,13 @@ def check_triples(
             f"tail). For pairs give source_column=1 and target_column=2; for triples give "
             f"'source_column', 'relation_column' and 'target_column'"
         )
+
+
+def with_decimal_points(cells: pa.ChunkedArray, separator: str | None) -> pa.ChunkedArray:
+    """Spreadsheets separate with semicolons where numbers are written like ``1,5``."""
+    if separator != ";" or pc.any(pc.match_substring(cells, ".")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
 
 
 def is_numeric(values: pa.Array) -> bool:

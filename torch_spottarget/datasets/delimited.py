@@ -55,8 +55,9 @@ class DelimitedFile:
         self.header: list[str] | None = None
         self._skip = 0
 
-        candidates = SEPARATORS[: -1 if one_column else None] if separator is None else (separator,)
         plain = [(n, line) for n, line in lines if not _is_comment(line)][:_SAMPLE_LINES]
+        spaced = not one_column and _best_separators([line for _, line in plain]) == [" "]
+        candidates = SEPARATORS[: None if spaced else -1] if separator is None else (separator,)
         for number, line in plain[:_MAX_TITLE_LINES]:
             for self.separator in candidates:
                 if self.header is None and is_header(_split(line, self.separator)):
@@ -120,20 +121,9 @@ class DelimitedFile:
             raise ValueError(f"{self.path} is not a whole gzip file: {error}") from error
 
     def _choose_separator(self, rows: list[str]) -> str:
-        rows = [row for row in rows if row.lstrip()[0] not in "#%"] or rows
-        fits = {}
-        for separator in SEPARATORS:
-            widths = Counter(len(_split(row, separator)) for row in rows)
-            fits[separator] = max(
-                (count for width, count in widths.items() if width > 1), default=0
-            )
-        # Names often hold spaces, and seldom tabs.
-        most = max(fits[separator] for separator in SEPARATORS[:-1])
-        best = [separator for separator in SEPARATORS[:-1] if fits[separator] == most]
-        if rows and not any(fits.values()):
+        best = _best_separators(rows)
+        if not best:
             raise ValueError(f"{self.path} has one column; if it has more, give the 'separator'")
-        if 2 * fits[best[0]] <= fits[" "] or not rows:
-            return " "
         if len(best) > 1 and best[0] != "\t":
             raise ValueError(
                 f"{self.path}: both {best[0]!r} and {best[1]!r} could separate the columns: give "
@@ -189,6 +179,20 @@ class DelimitedFile:
             f"{place}: this row does not have the table's {self.width} columns. Mend or delete it, "
             f"put quotes around a name that holds {self.separator!r}, or give the 'separator'"
         )
+
+
+def _best_separators(rows: list[str]) -> list[str]:
+    """Those that cut the most rows into one number of columns; none if there is only one column."""
+    rows = [row for row in rows if row.lstrip()[0] not in "#%"] or rows
+    fits = {}
+    for separator in SEPARATORS:
+        widths = Counter(len(_split(row, separator)) for row in rows)
+        fits[separator] = max((count for width, count in widths.items() if width > 1), default=0)
+    if rows and not any(fits.values()):
+        return []
+    at_spaces, most = fits.pop(" "), max(fits.values())
+    # Names often hold spaces, and seldom tabs.
+    return [" "] if 2 * most <= at_spaces else [s for s, count in fits.items() if count == most]
 
 
 def _is_comment(line: str) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from torch_spottarget.datasets.columns import is_numeric
+from torch_spottarget.datasets.columns import is_numeric, with_decimal_points
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.datasets.tables import open_table
 
@@ -50,13 +50,16 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _numbers(file: Any, position: int, cells: pa.ChunkedArray) -> np.ndarray:
+    numbers = with_decimal_points(cells, file.separator)
     try:
-        values = cells.cast(pa.float32()).to_numpy()
+        values = numbers.cast(pa.float32()).to_numpy()
         if np.isfinite(values).all():
             return values
     except pa.ArrowInvalid:
         pass
-    place = file.where(lambda row: len(row) > position and not _is_number(row[position]))
+    both = zip(cells.to_pylist(), numbers.to_pylist(), strict=True)
+    wrong = next((cell for cell, number in both if not _is_number(number)), None)
+    place = file.where(lambda row: row[position : position + 1] == [wrong])
     raise ValueError(f"{place}: column {position + 1} of 'features' must hold a number, like 1.5")
 
 

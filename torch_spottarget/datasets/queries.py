@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from torch_spottarget.datasets.columns import usual_role
+from torch_spottarget.datasets.columns import Columns, usual_role
 from torch_spottarget.datasets.tables import open_table
 
 
@@ -40,6 +40,6 @@ def read_queries(path: Path, roles: tuple[str, ...]) -> list[dict[str, str]]:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """Every name must be a usual one, or two ends: a query may be about a node called ``gene``."""
+    """One usual name is enough only if there is no other: a node may be called ``gene``."""
     roles = {usual_role(cell) for cell in cells if cell}
-    return {"source", "target"} <= roles or (None not in roles and bool(roles - {"relation"}))
+    return Columns().is_header(cells) or (None not in roles and bool(roles - {"relation"}))

@@ -11,21 +11,27 @@ import pyarrow.parquet
 import torch
 from torch import Tensor
 
-from torch_spottarget.datasets.columns import Columns, check_triples, is_numeric
+from torch_spottarget.datasets.columns import (
+    Columns,
+    check_triples,
+    is_numeric,
+    with_decimal_points,
+)
 from torch_spottarget.datasets.delimited import DelimitedFile
 
 
 class Frame:
     """A Parquet file, or a pandas or Arrow table, behind the interface of ``DelimitedFile``."""
 
+    separator = None
+
     def __init__(self, source: Any) -> None:
         self.path, self.notes = source if isinstance(source, Path) else "the table", list[str]()
         try:
             if isinstance(source, Path):
                 self._table = pyarrow.parquet.read_table(source)
-            elif hasattr(
-                source, "iloc"
-            ):  # pandas: its index is no column, and objects may be mixed.
+            elif hasattr(source, "iloc"):
+                # pandas: its index is no column, and objects may be mixed.
                 mixed = {name: "string" for name, kind in source.dtypes.items() if kind == "object"}
                 self._table = pa.Table.from_pandas(source.astype(mixed), preserve_index=False)
             else:
@@ -104,11 +110,13 @@ class LinkTable:
         """Numbers as they are, and dates as microseconds since 1970."""
         text = pc.utf8_trim_whitespace(self.cells["time"])
         try:
-            return torch.tensor(_parse_times(text, time_format).to_numpy())
+            numbers = with_decimal_points(text, self.file.separator)
+            return torch.tensor(_parse_times(numbers, time_format).to_numpy())
         except pa.ArrowInvalid:
             while len(text) > 1:  # Bisect for the first value that does not go with the first.
                 half = len(text) // 2
-                text = text[half:] if _parses(text[:half], time_format) else text[:half]
+                first = with_decimal_points(text[:half], self.file.separator)
+                text = text[half:] if _parses(first, time_format) else text[:half]
             value, column = text[0].as_py(), self.position["time"]
             raise ValueError(
                 f"{self.file.where(lambda cells: cells[column : column + 1] == [value])}: the time "
@@ -152,6 +160,9 @@ def _parse_times(text: pa.ChunkedArray, time_format: str | None) -> pa.ChunkedAr
         try:
             if pa.types.is_timestamp(kind):
                 dashed = pc.replace_substring_regex(text, r"^(\d{4})/(\d\d)/", r"\1-\2-")
+                dashed = pc.replace_substring_regex(
+                    dashed, r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1"
+                )
                 return pc.divide(dashed.cast(kind).cast(pa.int64()), 1000)
             values = text.cast(kind)
             if pc.all(pc.is_finite(values), min_count=0).as_py():
