@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from graphs import purchases
+from generated import purchases
 
 import torch_spottarget as st
 

@@ -1,7 +1,7 @@
 """RED-GNN's layer in a model of your own, trained on one-shot subgraphs in a plain PyG loop."""
 
 import torch
-from graphs import kinship
+from generated import kinship
 from torch_geometric.data import Data
 from torch_geometric.utils import softmax
 

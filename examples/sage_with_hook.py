@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from graphs import friendships
+from generated import friendships
 from torch_geometric.loader import LinkNeighborLoader
 from torch_geometric.nn import GraphSAGE
 

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from graphs import friendships
+from generated import friendships
 from torch_geometric.data import Data
 from torch_geometric.utils import negative_sampling
 

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from graphs import friendships
+from generated import friendships
 
 import torch_spottarget as st
 

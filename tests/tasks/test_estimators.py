@@ -238,3 +238,11 @@ def test_coverage_grows_with_the_ratio():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_gcn_survives_a_link_that_is_twice_in_a_batch():
+    pairs = torch.arange(60).view(2, -1)  # Every degree is 1, and batches span two passes.
+    fitted = st.LinkPredictor("gcn", batch_size=20).fit(
+        named(60, pairs), max_steps=9, progress=False
+    )
+    assert all(0 < row["loss"] < 2 for row in fitted.record.history)

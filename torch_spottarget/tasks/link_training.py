@@ -12,6 +12,7 @@ from torch_spottarget.graph.links import Links
 from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import EDGE, NODE
 from torch_spottarget.leakage.negatives import Negatives
+from torch_spottarget.leakage.splits import distinct
 from torch_spottarget.loader.sampler import SpotTargetSampler
 from torch_spottarget.metrics.pairs import pair_metrics
 from torch_spottarget.ops.enclosing import Enclosures
@@ -83,7 +84,10 @@ class LinkTask:
         extra = {}
         if model.settings.model == "gcn" and pairs.time is None:
             hidden = self.sampler.rule.hidden(EDGE, replace(pairs, edge_type=relation))[EDGE]
-            lost = torch.bincount(hidden.edge_index[1], minlength=model.num_nodes)
+            # A batch that spans two passes may hold a link twice.
+            lost = torch.bincount(
+                hidden[distinct(hidden, None)].edge_index[1], None, model.num_nodes
+            )
             degree = self.sampler.rule.degree[NODE][out.node] - lost[out.node]
             extra = {"degree": degree.to(self.device)}
         edge_index, n_id = torch.stack([out.row, out.col]).to(self.device), out.node.to(self.device)
