@@ -293,8 +293,6 @@ class Estimator:
         seed = _build(Training, given).seed
         graph = split_graph(source, _build(Splitting, given), seed)
         chosen = self._defaults(graph, given) | given
-        if "time_limit" in given and "max_steps" not in given:
-            chosen["max_steps"] = None
         settings = {k: v for kind in self.groups for k, v in asdict(_build(kind, chosen)).items()}
         self.restore(settings, self._complete(graph, settings), Record())
 

@@ -150,23 +150,31 @@ class KGCompleter(Estimator):
             float((count_copies(Links(part.edge_index), pairs) > own).double().mean())
             for part, own in ((train, 1), (val, 0))
         ]
+        size, timed = given.get("batch_size", 32), "time_limit" in given
+        # Two passes over the queries, if there are not too many. With time to spare, up to eight:
+        # beyond that a model learns its training triples by heart.
+        queries = max(16 * len(train), 16_384) if timed else min(max(4 * len(train), 8192), 131_072)
+        steps = given.get("max_steps", queries // size + 1)
+        # Wider and larger wins only with enough training. A slow core takes 200 queries a second.
+        by_time = 200 * given.get("time_limit", math.inf) * torch.get_num_threads()
+        long = min(by_time, steps * size) >= 200_000
+        lr = given.get("lr", 4e-3 if long else 5e-3)
         out: dict[str, Any] = {
             "num_layers": 6 if slow else 4,
+            "channels": 64 if long else 32,
             "heuristic": "guided",
-            "weight_decay": 0.05,
             "hide": "pair"
             if linked[0] > 0.05 and linked[0] * len(val) > 20 and linked[1] < linked[0] / 10
             else "triple",
-            "max_steps": min(max(4 * len(train), 8192), 131_072) // given.get("batch_size", 32) + 1,
+            "max_steps": steps,
+            "lr": lr,
+            # A weight fades over about one pass, so small graphs are held more firmly.
+            "weight_decay": min(max(size / (lr * 2 * len(train)), 0.05), 0.6),
         }
-        # A wider model wins only with enough training. A core takes about 200 queries a second.
-        by_time = 200 * given.get("time_limit", math.inf) * torch.get_num_threads()
-        steps = given.get("max_steps", math.inf if "time_limit" in given else out["max_steps"])
-        if min(by_time, steps * given.get("batch_size", 32)) >= 200_000:
-            out |= {"channels": 64, "lr": 4e-3}
         if "node_ratio" not in given:
-            out |= {"node_ratio": 1.0, "max_nodes": 1024 if slow else 512 if sparse else 256}
-            out |= {"max_edges": 64 * given.get("max_nodes", out["max_nodes"])}
+            nodes = 1024 if slow else (512 if sparse else 256) * (2 if long else 1)
+            out |= {"node_ratio": 1.0, "max_nodes": nodes}
+            out |= {"max_edges": 64 * given.get("max_nodes", nodes)}
         return out
 
     def _new_model(self, fresh: bool) -> OneShotReasoner:

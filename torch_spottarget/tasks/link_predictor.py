@@ -63,7 +63,7 @@ class LinkPredictor(Estimator):
         count, is_seal = len(graph.splits["train"]), given.get("model") == "seal"
         out: dict[str, Any] = {"channels": 32, "num_layers": 3, "lr": 2e-3} if is_seal else {}
         size = given.get("batch_size", 64 if is_seal else min(max(count // 32, 16), 512))
-        steps = min(max(20 * count // size, 300), 3000)
+        steps = None if "time_limit" in given else min(max(20 * count // size, 300), 3000)
         return out | {"batch_size": size, "max_steps": steps, "validations": 20, "patience": 12}
 
     def _complete(self, graph: NamedGraph, settings: dict[str, Any]) -> NamedGraph:
