@@ -71,8 +71,9 @@ def compare(name, edge_index, size, folder):
             print(file=peer.stdin, flush=True)
             assert peer.stdout.readline() == "3\n"
 
+        # As DGL's Uniform(1), which draws one false target for each source.
         loader = st.SpotTargetLoader(
-            graph, [15, 10], batch_size=1024, shuffle=True, neg_sampling="binary"
+            graph, [15, 10], batch_size=1024, shuffle=True, neg_sampling="triplet"
         )
         report(name, race({"ours": batches(loader, 3), "DGL": ask}, 15), 3)
 

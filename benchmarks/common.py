@@ -31,11 +31,15 @@ def data(name):
     return Path(os.environ["SPOTTARGET_DATA"]) / name
 
 
-def race(runners, rounds=5, warm_up=True):
-    """The median seconds of each runner. They take turns, so that noise hits all alike."""
+def race(runners, rounds=5, warm_up=True, pause=0):
+    """The median seconds of each runner. They take turns, so that noise hits all alike.
+
+    A ``pause`` lets OpenMP's threads, which spin for a while after a torch op, free their cores.
+    """
     seconds = {name: [] for name in runners}
     for _ in range(rounds + warm_up):
         for name, run in runners.items():
+            time.sleep(pause)
             started = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - started)

@@ -58,4 +58,4 @@ for name in args.graphs:
         seconds = race(widths, 1, warm_up=False)
         runners[label] = widths[min(seconds, key=seconds.get)]
     work = f"{name}, k = {k}, overlap {overlap(runners['ours']()[0]):.4f}, peers at {steps} steps"
-    report(work, race(runners, 3), args.sources)
+    report(work, race(runners, 5, pause=0.25), args.sources)

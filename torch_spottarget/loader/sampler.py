@@ -232,7 +232,7 @@ class _Growth:
                 cutoff = self.seeds.time.index_select(0, torch.from_numpy(owner))
         # A target's ends are seeds, and without trees a node is expanded only once.
         exposed = sampler.disjoint or frontier.start == 0
-        position, target = neighbors.draw(
+        source, target, edge = neighbors.draw(
             node,
             count,
             int(torch.randint(2**62, (), generator=self.generator)),
@@ -242,11 +242,10 @@ class _Growth:
             replace=sampler.replace,
             latest=sampler.latest,
         )
-        source = neighbors.index.col.take(position).astype(np.int64)
         if sampler.disjoint:
             source += tree.take(target) * self.sizes[key[0]]
         target += frontier.start
-        out = self.tables[key[0]].add(source, grow), target, neighbors.index.edge_id.take(position)
+        out = self.tables[key[0]].add(source, grow), target, edge
         return out if grow else tuple(part[out[0] >= 0] for part in out)
 
 

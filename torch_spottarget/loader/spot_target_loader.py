@@ -25,6 +25,7 @@ from torch_spottarget.graph.stores import (
     find_edge_type,
     node_stores,
 )
+from torch_spottarget.loader.buffers import Buffers
 from torch_spottarget.loader.sampler import SpotTargetSampler
 
 _SAMPLER_OPTIONS = (
@@ -105,6 +106,7 @@ class SpotTargetLoader(LinkLoader):
         if device is not None:
             kwargs["filter_per_worker"] = False  # A forked worker cannot use CUDA.
         self._edge_attributes = {key: graph.edge_attributes(key) for key in graph.links}
+        self._buffers = {kind: Buffers() for kind in graph.num_nodes}
         pairs_cpu = edge_label_index.cpu()
         super().__init__(
             data,
@@ -125,7 +127,7 @@ class SpotTargetLoader(LinkLoader):
             num_edges = None if graph.is_hetero else len(graph.links[EDGE])
             for name in list(store):
                 if attribute_level(store, name, graph.num_nodes[kind], num_edges) == "node":
-                    store[name] = _gather(name, store[name], node[kind])
+                    store[name] = self._gather(kind, name, store[name], node[kind])
             store.n_id, store.num_nodes = store.get("n_id", node[kind]), len(node[kind])
             store.batch = by_type(out.batch, NODE).get(kind)
             store.num_sampled_nodes = by_type(out.num_sampled_nodes, NODE).get(kind)
@@ -160,6 +162,12 @@ class SpotTargetLoader(LinkLoader):
         batch = batch if self.transform is None else self.transform(batch)
         return batch if self.device is None else batch.to(self.device)
 
+    def _gather(self, kind: str, name: str, value: Any, index: Tensor) -> Any:
+        plain = name == "x" and type(value) is Tensor and value.layout == torch.strided
+        if plain and value.is_cpu and not value.requires_grad:
+            return self._buffers[kind].gather(value, index)
+        return take(name, value, index)
+
     def _relations(self, input_id: Tensor, node: dict[str, Tensor], pairs: Tensor) -> Tensor | None:
         """The pairs' relations in a typed graph. A drawn negative takes that of its positive."""
         if self.link_sampler.graph.links[self.key].edge_type is None:
@@ -188,13 +196,3 @@ def _target_type(data: Graph, pairs: Any, edge_type: Any) -> tuple[EdgeType, Any
 def _is_triplet(negatives: Any) -> bool:
     mode: Any = negatives.get("mode") if isinstance(negatives, dict) else negatives
     return mode == "triplet" or (hasattr(mode, "is_triplet") and mode.is_triplet())
-
-
-def _gather(name: str, value: Any, index: Tensor) -> Any:
-    if name != "x" or not (type(value) is Tensor and value.is_cpu) or value.requires_grad:
-        return take(name, value, index)
-    # NumPy asks the kernel for huge pages, which spares most of the faults of a fresh buffer.
-    shape = len(index), *value.shape[1:]
-    buffer = torch.from_numpy(np.empty(value.itemsize * int(np.prod(shape)) + 64, np.uint8))
-    out = buffer[-buffer.data_ptr() % 64 :][: len(buffer) - 64].view(value.dtype).view(shape)
-    return torch.index_select(value, 0, index, out=out)

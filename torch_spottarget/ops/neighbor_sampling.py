@@ -36,10 +36,14 @@ class Neighbors:
         source, target = links.edge_index
         time = links.time if source_time is None else source_time[source]
         order = None if time is None else time.argsort(stable=True)
-        self.index = Adjacency.build(target, source, size[::-1], order)
+        index = Adjacency.build(target, source, size[::-1], order)
         if allowed is not None:
-            self.index = self.index.keep(array(allowed)[self.index.edge_id])
-        e_id = torch.from_numpy(self.index.edge_id)
+            index = index.keep(array(allowed)[index.edge_id])
+        e_id = torch.from_numpy(index.edge_id)
+        # An edge's id sits beside its source, so that reading both is one cache miss.
+        self._rowptr, self._entries = index.rowptr, index.edge_id.astype(np.int64) << 32
+        self._entries |= index.col
+        self._col = self._entries.view(np.int32)[::2]
         self.is_timed, self._inclusive = links.time is not None, source_time is not None
         self._time = None if time is None else time.index_select(0, e_id)
         self._relation = NOTHING if links.edge_type is None else ids(links.edge_type)[e_id]
@@ -51,7 +55,7 @@ class Neighbors:
             return NOTHING
         relation = NOTHING if hidden.edge_type is None else ids(hidden.edge_type)
         owner = np.zeros(len(hidden), np.int64) if hidden.owner is None else ids(hidden.owner)
-        rows = self.index.rowptr, self.index.col, self._relation, self._time is None
+        rows = self._rowptr, self._col, self._relation, self._time is None
         keys = _locate(*rows, *map(ids, hidden.edge_index), relation, owner)
         keys.sort()
         return keys[np.diff(keys, prepend=-1) != 0]
@@ -67,23 +71,27 @@ class Neighbors:
         cutoff: Tensor | None = None,
         replace: bool = False,
         latest: bool = False,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         """Draws ``count`` edges (-1: all) into each of the checked ``node``.
 
         Returns:
-            The edges' positions in ``index``, and their targets' positions in ``node``.
+            The edges' sources, their targets' positions in ``node``, and their ids.
         """
-        begin, end = self.index.rowptr[node], self.index.rowptr[node + 1]
+        begin, end = self._rowptr[node], self._rowptr[node + 1]
         if self._time is not None and cutoff is not None:
             dtype = time_dtype(self._time, cutoff)
             limit = array(cutoff, dtype)
             if self._inclusive:
                 limit = np.nextafter(limit, np.inf) if dtype.is_floating_point else limit + 1
             _cut(array(self._time, dtype), begin, end, limit)
-        base = owner * len(self.index.col) if len(banned) else NOTHING
+        base = owner * len(self._col) if len(banned) else NOTHING
         if self._weight is None or count < 0:
-            return _uniform(begin, end, banned, base, count, replace, latest, seed)
-        return _weighted(begin, end, banned, base, count, replace, self._weight, seed)
+            position, target = _uniform(begin, end, banned, base, count, replace, latest, seed)
+        else:
+            position, target = _weighted(
+                begin, end, banned, base, count, replace, self._weight, seed
+            )
+        return _follow(self._entries, position), target, position
 
 
 class NodeTable:
@@ -137,6 +145,17 @@ def _number(
             count += is_new
         out[i] = number
     return out, count
+
+
+@kernel
+def _follow(entries: Array, position: Array) -> Array:
+    """The sources of the edges at ``position``, which is overwritten with their ids."""
+    for i in range(len(position)):
+        position[i] = entries[np.uint64(position[i])]
+    source = np.empty_like(position)
+    for i in range(len(position)):
+        source[i], position[i] = position[i] & 0xFFFFFFFF, position[i] >> 32
+    return source
 
 
 @kernel

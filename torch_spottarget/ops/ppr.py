@@ -17,13 +17,15 @@ from torch_spottarget.graph.checks import (
     check_ratio,
     check_vector,
 )
-from torch_spottarget.graph.jit import spans, thread_map
+from torch_spottarget.graph.jit import own_threads, spans, thread_map
 from torch_spottarget.ops.ppr_sparse import SparseSolver
 from torch_spottarget.ops.ppr_sweeps import SweepSolver
 from torch_spottarget.ops.traversal import nearest_nodes
 
 BACKENDS = ("auto", "numba", "torch", "torch_sparse")
 DEFAULT_TOL = 2e-2
+# In a long list the misses at the cut-off average out, and it holds 99% of the exact one sooner.
+LONG_LIST, LONG_LIST_TOL = 1024, 0.2
 # Up to this many nodes plus edges, an exact solve costs next to nothing, and makes true ties equal.
 SMALL_GRAPH = 8192
 # The smallest score that each precision is trusted with; solvers round far smaller ones to zero.
@@ -98,6 +100,7 @@ class PPR:
         self.device = torch.device(device or "cpu")
         small = num_nodes + len(self._graph.col) <= SMALL_GRAPH
         self.tol = max(tol, 1e-13) if tol else 1e-11 if small else DEFAULT_TOL
+        self._long_list_tol = self.tol if tol or small else LONG_LIST_TOL
         self._dtype = torch.float32 if self.tol >= 1e-4 else torch.float64
         if backend == "auto":
             sparse = "torch_sparse" if torch_geometric.typing.WITH_TORCH_SPARSE else "torch"
@@ -147,7 +150,8 @@ class PPR:
     def _blocks(self, solve: Callable[[slice], None], total: int) -> None:
         parts = spans(total, self._solver.block_size)
         if self.backend == "numba":
-            thread_map(solve, parts)
+            with own_threads() as threads:
+                thread_map(solve, parts, threads)
         else:  # Sparse products bring their own threads.
             for part in parts:
                 solve(part)
@@ -184,18 +188,18 @@ class PPR:
         finish: Callable[[Iteration, Tensor, Tensor], None],
     ) -> None:
         """Iterates until the top ``k`` (or all scores) settle, and finishes each source then."""
-        tiny = TINY[dtype]
+        tiny, tol = TINY[dtype], self._long_list_tol if k and k >= LONG_LIST else self.tol
         iteration: Iteration = self._solver.start(source, dtype, tiny * 1e-8)
         waiting = torch.ones(len(source), dtype=torch.bool, device=self._solver.device)
         floor = torch.full_like(waiting, tiny, dtype=dtype)
-        limit = 4 * math.log(tiny * self.tol) / math.log(self._rate)
-        done, count = 0, math.ceil(math.log(self.tol) / math.log(self._rate)) + 2
+        limit = 4 * math.log(tiny * tol) / math.log(self._rate)
+        done, count = 0, math.ceil(math.log(tol) / math.log(self._rate)) + 2
         while waiting.any():
             iteration.sweep(count)
             if k is not None:
                 floor = iteration.cutoff(k).clamp_(min=tiny)
             size = k or (iteration.scores() > 0).sum(1)
-            settled = iteration.change(floor) <= self.tol * (1 - self._rate) * size
+            settled = iteration.change(floor) <= tol * (1 - self._rate) * size
             done += count + 1
             ready = waiting & (settled | (done > limit))
             if ready.any():

@@ -185,16 +185,25 @@ def _cutoff(state: Array, degree: Array, stride: int, wanted: int, zero: float) 
 
 @kernel
 def _collect(state: Array, degree: Array, order: Array, floor: Array, keys: Array) -> Array:
-    count = np.zeros(LANES, np.int64)
-    bar = load(floor, 0, 0)
-    for v in range(len(state)):
-        bits = greater_bits(load(state, v, 0) * splat(state, degree[v]), bar)
-        while bits:
-            lane = lowest_bit(bits)
-            bits &= bits - 1
-            score = np.float64(state[v, lane] * degree[v]).view(np.int64)
-            keys[lane, count[lane]] = ((score + (MAX_NODES >> 1)) | MAX_NODES) - order[v]
-            count[lane] += 1
+    count, bar = np.zeros(LANES, np.int64), load(floor, 0, 0)
+    above = np.zeros(64, np.uint64)
+    # 64 nodes at a time, lane by lane: a loop that ends at random costs more than its work.
+    for first in range(0, len(state), 64):
+        for i in range(64):
+            v = min(first + i, len(state) - 1)
+            bits = greater_bits(load(state, v, 0) * splat(state, degree[v]), bar)
+            above[i] = bits * (v == first + i)
+        for lane in range(LANES):
+            found, used = np.uint64(0), count[lane]
+            for i in range(64):
+                found |= (above[i] >> np.uint64(lane) & np.uint64(1)) << np.uint64(i)
+            while found:
+                node = np.uint64(first + lowest_bit(np.int64(found)))
+                found &= found - np.uint64(1)
+                score = np.float64(state[node, lane] * degree[node]).view(np.int64)
+                keys[lane, np.uint64(used)] = ((score + (MAX_NODES >> 1)) | MAX_NODES) - order[node]
+                used += 1
+            count[lane] = used
     return count
 
 
