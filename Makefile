@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/spottarget demo
 
-test: .venv/installed-test
+test: .venv/installed-test .venv/installed-triton
 	$(BIN)/pytest -q
 
 lint: .venv/installed-lint

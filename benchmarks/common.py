@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import resource
 import statistics
 import time
 from pathlib import Path
@@ -62,6 +63,11 @@ def row(*cells):
     )
 
 
+def peak_memory():
+    """Of this process so far, on Linux."""
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
+
+
 def skewed_edges(num_sources, num_targets, count, seed=0):
     """Random pairs whose ends follow a power law, with the hubs scattered over the ids."""
     rng = np.random.default_rng(seed)
@@ -70,6 +76,20 @@ def skewed_edges(num_sources, num_targets, count, seed=0):
         for n in (num_sources, num_targets)
     ]
     return torch.from_numpy(np.stack(ends))
+
+
+def skewed_triples(scale=1.0, seed=0):
+    """``[3, n]`` triples and their number of entities: at a scale of 1, as many as ogbl-wikikg2.
+
+    Relations and tails are far more skewed than heads: the largest hub has 2% of the triples.
+    """
+    rng, size, count = np.random.default_rng(seed), int(2_500_000 * scale), int(16_000_000 * scale)
+    name = rng.permutation(size)
+    head, relation, tail = (
+        (n * rng.random(count) ** power).astype(int)
+        for n, power in ((size, 1.5), (535, 4), (size, 4))
+    )
+    return torch.from_numpy(np.stack([name[head], relation, name[tail]])), size
 
 
 def simple(edge_index):

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_spottarget.datasets.benchmarks import BENCHMARKS
+if not torch.cuda.is_available():  # Before PyG imports Triton.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +15,8 @@ def seeded():
 
 @pytest.fixture(autouse=True)
 def no_downloads(monkeypatch):
+    from torch_spottarget.datasets.benchmarks import BENCHMARKS
+
     def refuse(folder):
         raise OSError("tests download nothing")
 

@@ -1,8 +1,11 @@
 """Small graphs, and plain ways to look at them."""
 
+import numpy as np
 import pytest
+import scipy.sparse
 import torch
 import torch_geometric.typing
+from scipy.sparse.linalg import splu
 from torch_geometric.data import Data, HeteroData
 
 from torch_spottarget import NamedGraph
@@ -97,3 +100,27 @@ def positives(split):
 
 def negatives(split):
     return split.edge_label_index[:, split.edge_label == 0]
+
+
+def exact_ppr(edge_index, size, source, restart=0.15):
+    matrix = scipy.sparse.coo_array((np.ones(edge_index.size(1)), edge_index.numpy()), (size, size))
+    matrix = ((matrix + matrix.T) > 0).astype(float).tolil()
+    matrix.setdiag(0)
+    matrix.setdiag(matrix.sum(0) == 0)
+    walk = matrix.tocsc() @ scipy.sparse.diags_array(1 / matrix.sum(0))
+    system = (scipy.sparse.eye_array(size) - (1 - restart) * walk).tocsc()
+    start = np.zeros((size, len(source)))
+    start[source, np.arange(len(source))] = restart
+    return torch.from_numpy(splu(system, "MMD_AT_PLUS_A").solve(start).T)
+
+
+def overlap(index, truth, k, slack=1e-9):
+    bar = truth.topk(k).values[:, -1:]
+    found = (index >= 0) & (truth.gather(1, index.clamp(min=0)) >= bar * (1 - slack))
+    return float((found.sum(1) / (truth > 0).sum(1).clamp(max=k)).mean())
+
+
+def grid(side):
+    node = torch.arange(side * side).view(side, side)
+    right, down = torch.stack([node[:, :-1], node[:, 1:]]), torch.stack([node[:-1], node[1:]])
+    return torch.cat([right.flatten(1), down.flatten(1)], 1)

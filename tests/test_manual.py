@@ -35,7 +35,7 @@ def example(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_code_in_the_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     family, shop = family_graph(), shop_graph(num_customers=300)

@@ -125,7 +125,9 @@ def test_knowledge_graphs(tmp_path, evaluate, name):
         for i in range(30):
             query = torch.stack([test[given][i] + shift[given], test["relation"][i] + inverse])
             batch = extractor(query[:, None])
-            every = model.model.level_logits(batch)[0][extractor.levels.under(int(query[1]))]
+            nodes = torch.arange(model.graph.num_nodes)
+            level = extractor.levels.of(nodes, query[1].expand_as(nodes))
+            every = model.model.level_logits(batch)[0][level]
             every[batch.n_id] = model.model(batch)
             scores.append(
                 every[torch.cat([test[asked][i, None], test[f"{asked}_neg"][i]]) + shift[asked]]

@@ -1,32 +1,11 @@
-import numpy as np
 import pytest
-import scipy.sparse
 import torch
-from graphs import edges, needs_torch_sparse, path, random_pairs
-from scipy.sparse.linalg import splu
+from graphs import edges, exact_ppr, grid, needs_torch_sparse, overlap, path, random_pairs
 
 import torch_spottarget as st
 
 BACKENDS = ["numba", "torch", pytest.param("torch_sparse", marks=needs_torch_sparse)]
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
-
-
-def exact(edge_index, size, source, restart=0.15):
-    matrix = scipy.sparse.coo_array((np.ones(edge_index.size(1)), edge_index.numpy()), (size, size))
-    matrix = ((matrix + matrix.T) > 0).astype(float).tolil()
-    matrix.setdiag(0)
-    matrix.setdiag(matrix.sum(0) == 0)
-    walk = matrix.tocsc() @ scipy.sparse.diags_array(1 / matrix.sum(0))
-    system = (scipy.sparse.eye_array(size) - (1 - restart) * walk).tocsc()
-    start = np.zeros((size, len(source)))
-    start[source, np.arange(len(source))] = restart
-    return torch.from_numpy(splu(system, "MMD_AT_PLUS_A").solve(start).T)
-
-
-def overlap(index, truth, k):
-    bar = truth.topk(k).values[:, -1:]
-    found = (index >= 0) & (truth.gather(1, index.clamp(min=0)) >= bar * (1 - 1e-9))
-    return float((found.sum(1) / (truth > 0).sum(1).clamp(max=k)).mean())
 
 
 def test_path_of_three(backend):
@@ -49,14 +28,8 @@ def test_small_tol_matches_an_exact_solve(backend, restart):
     pairs, source = random_pairs(400, 600, skew=2), torch.arange(0, 400, 11)
     scores = st.PPR(pairs, 400, restart, tol=1e-9, backend=backend).scores(source)
     torch.testing.assert_close(
-        scores, exact(pairs, 400, source, restart).float(), atol=1e-7, rtol=1e-5
+        scores, exact_ppr(pairs, 400, source, restart).float(), atol=1e-7, rtol=1e-5
     )
-
-
-def grid(side):
-    node = torch.arange(side * side).view(side, side)
-    right, down = torch.stack([node[:, :-1], node[:, 1:]]), torch.stack([node[:-1], node[1:]])
-    return torch.cat([right.flatten(1), down.flatten(1)], 1)
 
 
 @pytest.mark.parametrize("shape", ["path", "grid", "tree", "skewed"])
@@ -71,7 +44,7 @@ def test_default_recovers_the_exact_top_k(backend, shape, k):
     }[shape]
     source = torch.randint(size, (12,))
     index, score = st.PPR(pairs, size, backend=backend).topk(source, k)
-    assert overlap(index, exact(pairs, size, source), k) >= 0.99
+    assert overlap(index, exact_ppr(pairs, size, source), k) >= 0.99
     assert (score >= 0).all() and (score[:, :-1] >= score[:, 1:]).all()
 
 

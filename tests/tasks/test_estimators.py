@@ -246,3 +246,15 @@ def test_gcn_survives_a_link_that_is_twice_in_a_batch():
         named(60, pairs), max_steps=9, progress=False
     )
     assert all(0 < row["loss"] < 2 for row in fitted.record.history)
+
+
+@pytest.mark.parametrize("scale", [0.0, 1.0, -1.0])
+def test_the_best_answers_are_those_of_scoring_every_entity(scale):
+    ends = (torch.rand(2, 1500) ** 4 * 380).long()  # Twenty entities have no facts.
+    model = st.KGCompleter(max_nodes=8)
+    model.prepare(named(400, ends, torch.randint(2, (1500,))))
+    model.model.prior.weight.data.normal_().mul_(scale)
+    for k in (1, 30, 500):
+        for query in ({"source": "n3"}, {"target": "n0"}, {"source": "n399"}):
+            every = model.predict(**query, relation="r1", k=k, candidates=model.graph.nodes)
+            assert model.predict(**query, relation="r1", k=k) == every

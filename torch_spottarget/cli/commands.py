@@ -22,7 +22,7 @@ from torch_spottarget.cli.options import (
     settings,
     with_groups,
 )
-from torch_spottarget.cli.output import say, show, with_messages
+from torch_spottarget.cli.output import say, show, speaks, with_messages
 
 app = typer.Typer(
     help="Leak-free link prediction and knowledge-graph completion.",
@@ -134,7 +134,7 @@ def predict(
         names = [name for row in read_queries(candidates, ("target",)) for name in row.values()]
     rows = [{"relation": relation, **query} for query in asked]
     result = estimator.answer(rows, k, candidates=names, explain=explain)
-    if out is not None:
+    if out is not None and speaks():
         write_table(result.columns(), out)
         say(f"wrote {len(result):,} rows to {out}")
     if out is None or as_json:
@@ -155,7 +155,7 @@ def audit(
     _check_folder(report)
     graph = st.read_graph(data, **reading)
     result = auditing.audit(graph)
-    notes = graph.notes if fix is None else auditing.fix(graph, fix).notes
+    notes = graph.notes if fix is None or not speaks() else auditing.fix(graph, fix).notes
     for note in notes if fix is None else [*notes, f"wrote the repaired splits to {fix}"]:
         say(note)
     show(result, as_json)
@@ -218,6 +218,6 @@ def _check_folder(path: Path | None) -> None:
 
 
 def _write_report(path: Path | None, *results: Any) -> None:
-    if path is not None:
+    if path is not None and speaks():
         st.write_report(path, *results)
         say(f"wrote {path}")

@@ -18,7 +18,16 @@ _FLAGS |= {"num_val": "--val", "num_test": "--test", "k": "-k", "data": "DATA"}
 _NAMES = re.compile(r"(?<!is )(?<!got )'(\w+)'|\b(\w+_column)=")
 
 
+def speaks() -> bool:
+    """Under ``torchrun``, only the first rank prints results and writes files."""
+    from torch_spottarget.tasks.distributed import Team
+
+    return Team.join().rank == 0
+
+
 def show(result: Any, as_json: bool) -> None:
+    if not speaks():
+        return None
     if not as_json:
         return typer.echo(result)
     document = result.to_dict() if hasattr(result, "to_dict") else result

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.graph.jit import Array, ids, inlined, kernel
 
 MAX_NODES = 2**29 - 1  # PPR packs a node id beside a score in one int64.
 MAX_EDGES = 2**31 - 1
@@ -82,7 +82,7 @@ def group_by(key: Array, size: int, items: Array) -> tuple[Array, Array]:
     return ptr[:-1], out
 
 
-@kernel
+@inlined
 def lower_bound(values: Array, low: int, high: int, value: float) -> int:
     """The first position in the ascending ``values[low:high]`` that is not below ``value``."""
     while low < high:
@@ -92,6 +92,19 @@ def lower_bound(values: Array, low: int, high: int, value: float) -> int:
         else:
             high = middle
     return low
+
+
+@kernel
+def find_entries(ptr: Array, values: Array, row: Array, wanted: Array) -> Array:
+    """The positions of all copies of each ``wanted`` value, in the ascending ``row`` beside it."""
+    out = [0][:0]
+    for i in range(len(row)):
+        last = ptr[row[i] + 1]
+        entry = lower_bound(values, np.int64(ptr[row[i]]), np.int64(last), wanted[i])
+        while entry < last and values[entry] == wanted[i]:
+            out.append(entry)
+            entry += 1
+    return np.array(out)
 
 
 @kernel

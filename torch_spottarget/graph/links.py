@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,6 +66,16 @@ def select(value: Tensor, index: Tensor | slice, dim: int) -> Tensor:
     if type(value) is Tensor and value.is_cpu and value.dtype == torch.int64:
         return torch.from_numpy(value.numpy().take(index.cpu().numpy(), dim))
     return value.index_select(dim, index.to(value.device))
+
+
+def sort(keys: Tensor) -> Tensor:
+    """Sorted along the last dimension. On CPU, NumPy is several times faster than torch."""
+    return torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
+
+
+def argsort(keys: Tensor) -> Tensor:
+    """The order that :func:`sort` gives to distinct keys."""
+    return torch.from_numpy(keys.numpy().argsort()) if keys.is_cpu else keys.argsort()
 
 
 def time_dtype(a: Tensor, b: Tensor) -> torch.dtype:

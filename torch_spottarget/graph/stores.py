@@ -52,6 +52,11 @@ def find_edge_type(name: str, value: Any, known: Any) -> EdgeType:
     return found[0]
 
 
+def moved(data: Graph, device: torch.device | str | None) -> Graph:
+    """``data`` on ``device``, if one is given. It changes ``data``, so pass a copy."""
+    return data if device is None else data.to(device)
+
+
 def listed(edge_types: Any) -> list[Any]:
     """One edge type, a list of them, or ``None``, as a list."""
     if edge_types is None:

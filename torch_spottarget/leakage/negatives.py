@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_spottarget.graph.adjacency import Adjacency
 from torch_spottarget.graph.checks import check_choice
 from torch_spottarget.graph.edge_set import EdgeSet, first_copies
+from torch_spottarget.graph.holes import Masked
 from torch_spottarget.graph.links import Links
 from torch_spottarget.ops.heuristics import neighbor_scores
 from torch_spottarget.ops.ppr import PPR
@@ -130,7 +131,7 @@ class Negatives:
         kept_side = torch.arange(len(positives)) % 2
         anchor = positives.edge_index.gather(0, kept_side[None])[0]
         first, group = first_copies(torch.stack([anchor, kept_side]), positives.edge_type)
-        ppr, pools = PPR(graph, graph.num_rows), []
+        ppr, pools = PPR(Masked.whole(graph), graph.num_rows), []
         for part in first.split(1024):
             near = ppr.topk(anchor[part], _HARD_POOL)[0]
             rows = part.repeat_interleave(_HARD_POOL)

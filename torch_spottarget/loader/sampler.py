@@ -114,13 +114,14 @@ class SpotTargetSampler(BaseSampler):
         inputs: EdgeSamplerInput,
         neg_sampling: NegativeSampling | None = None,
         relation: Tensor | None = None,
+        generator: torch.Generator | None = None,
     ) -> SamplerOutput | HeteroSamplerOutput:
         """Samples around labelled pairs; in a typed graph, ``relation`` may say which they have."""
         if (inputs.time is None) != (self.time_attr is None):
             raise ValueError(
                 "temporal sampling needs both 'edge_label_time' and this sampler's own 'time_attr'"
             )
-        key, generator = inputs.input_type or EDGE, self._generator()
+        key, generator = inputs.input_type or EDGE, generator or self._generator()
         seeds = Seeds(inputs, key, self.graph.size(key), neg_sampling, self._arrivals, generator)
         targets = Links(
             seeds.pairs,

@@ -24,7 +24,8 @@ class Encoder(torch.nn.Module):
         out_channels: The width of the output. Defaults to ``hidden_channels``.
         dropout: Between layers.
         num_nodes: For embeddings: a number, or one for each node type that has no features.
-        fused: ``False`` takes the plain torch path on CPU too.
+        fused: ``False`` takes the plain torch path that builds ``edges x width`` tensors.
+        device: Where the weights are made.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Encoder(torch.nn.Module):
         *,
         num_nodes: int | Mapping[str, int] | None = None,
         fused: bool = True,
+        device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
         check_count("hidden_channels", hidden_channels)
@@ -62,6 +64,7 @@ class Encoder(torch.nn.Module):
         ]
         last = [i == num_layers - 1 and out_channels is not None for i in range(num_layers)]
         self.convs: Any = torch.nn.ModuleList(map(self.make_conv, sizes[:-1], sizes[1:], last))
+        self.to(device)
 
     def make_conv(self, in_channels: int, out_channels: int, is_output: bool) -> torch.nn.Module:
         """The PyG layer that holds one layer's weights."""

@@ -33,7 +33,8 @@ class OneShotReasoner(torch.nn.Module):
     Args:
         num_relations: ``R``, without inverses.
         preset: ``"wn18rr"``, ``"nell"`` or ``"yago"``: the published architecture for that graph.
-        fused: ``False`` takes the plain torch path on CPU too.
+        fused: ``False`` takes the plain torch path that builds ``edges x width`` tensors.
+        device: Where the weights are made.
         **architecture: Any field of :class:`Architecture`, which overrides the preset's.
 
     Example:
@@ -48,6 +49,7 @@ class OneShotReasoner(torch.nn.Module):
         *,
         preset: str | None = None,
         fused: bool = True,
+        device: torch.device | str | None = None,
         **architecture: Any,
     ) -> None:
         super().__init__()
@@ -72,6 +74,7 @@ class OneShotReasoner(torch.nn.Module):
         if a.mlp_readout and a.features:
             self.query, self.query_from_head = Embedding(types, size), Linear(width, size)
             self.mlp_features = Linear(size, size, bias=False)
+        self.to(device)
 
     def forward(self, batch: Data, generator: torch.Generator | None = None) -> Tensor:
         """``[N]`` logits for a batch from :class:`OneShotSubgraph`; ``generator`` draws dropout."""

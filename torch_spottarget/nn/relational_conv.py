@@ -20,7 +20,7 @@ class RelationalConv(torch.nn.Module):
         message: ``"mul"``, ``"add"`` or ``"rotate"``.
         aggr: ``"sum"``, ``"mean"`` or ``"max"``.
         act: ``"identity"``, ``"relu"`` or ``"tanh"``.
-        fused: ``False`` takes the plain torch path on CPU too, which allows second derivatives.
+        fused: ``False`` takes the plain torch path, which allows second derivatives.
     """
 
     def __init__(

@@ -17,6 +17,7 @@ class SEAL(torch.nn.Module):
         hidden_channels: The width of each layer.
         num_layers: The number of layers.
         max_label: Larger labels share one embedding.
+        device: Where the weights are made.
 
     Example:
         >>> logits = SEAL(hidden_channels=32)(EnclosingSubgraph(num_hops=1)(data))
@@ -28,6 +29,7 @@ class SEAL(torch.nn.Module):
         hidden_channels: int = 32,
         num_layers: int = 3,
         max_label: int = 127,
+        device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
         check_count("hidden_channels", hidden_channels)
@@ -37,6 +39,7 @@ class SEAL(torch.nn.Module):
         self.feature = torch.nn.Linear(in_channels, width) if in_channels else None
         self.convs = torch.nn.ModuleList(GCNConv(width, width) for _ in range(num_layers))
         self.readout = MLP([3 * num_layers * width + 3, 4 * width, 1], norm=None)
+        self.to(device)
 
     def forward(self, batch: Data) -> Tensor:
         """``[P]`` logits for the ``P`` subgraphs of a batch from ``EnclosingSubgraph``."""

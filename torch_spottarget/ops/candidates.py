@@ -11,9 +11,18 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from torch_spottarget.graph.adjacency import group_by
 from torch_spottarget.graph.edge_set import EdgeSet
-from torch_spottarget.graph.jit import Array, ids, kernel
-from torch_spottarget.graph.triples import TripleIndex
+from torch_spottarget.graph.holes import visible
+from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
+from torch_spottarget.graph.triples import (
+    Rows,
+    TripleIndex,
+    degree_of,
+    group_of,
+    group_size,
+    inverse,
+)
 
 _EXACT, _PER_DOUBLING = 64, 16
 
@@ -28,13 +37,11 @@ class Levels:
     """The level of each entity under each relation, counted from ``facts``."""
 
     def __init__(self, facts: TripleIndex) -> None:
-        self._ptr, self._relation, count = facts.profile
-        steps = _EXACT + np.round(_PER_DOUBLING * np.log2(count / _EXACT))
-        self._level = 1 + np.where(count > _EXACT, steps, count).astype(np.int64)
-        shape = 2 * facts.num_relations, int(self._level.max(initial=1)) + 1
-        cell = self._relation.astype(np.int64) * shape[1] + self._level
-        self._census = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
-        self._census[:, 0] = np.count_nonzero(np.diff(self._ptr) == 0)
+        self.facts, self._frequent = facts, dict[tuple[int, int], Array]()
+        self._width = facts.derive("levels", lambda rows: _width(rows.start))
+        census = facts.tally(_census, 2 * facts.num_relations, self._width)
+        self._census = census[:, : 1 + int(np.flatnonzero(census.any(0)).max(initial=1))].copy()
+        self._census[:, 0] = census[0, 0]
         self._census[:, 1] = facts.num_nodes - self._census.sum(1)
 
     @property
@@ -43,24 +50,51 @@ class Levels:
 
     def of(self, node: Tensor, relation: Tensor) -> Tensor:
         """``[n]``: the level of each ``node`` under the ``relation`` beside it."""
-        table = self._ptr, self._relation, self._level
-        return torch.from_numpy(_levels(*table, ids(node), ids(relation)))
+        return torch.from_numpy(_levels(self.facts.rows, ids(node), ids(relation))[0])
 
-    def under(self, relation: int) -> Tensor:
-        """``[N]``: every entity's level under one relation."""
-        out = (np.diff(self._ptr) > 0).astype(np.int64)
-        slots = np.flatnonzero(self._relation == relation)
-        out[self._ptr.searchsorted(slots, "right") - 1] = self._level[slots]
-        return torch.from_numpy(out)
+    def frequent(self, relation: int, count: int) -> Array:
+        """``[2, count]``: a relation's answers of the highest levels, or -1, and their counts."""
+        if (relation, count) not in self._frequent:
+            # Each hidden triple lowers one of them.
+            lowered = int((self.facts.hidden[1] == relation % self.facts.num_relations).sum())
+            nodes = self._members(relation, 2, self._width)[::-1][: count and count + lowered]
+            nodes = nodes.astype(np.int64)
+            level, answers = _levels(self.facts.rows, nodes, np.full_like(nodes, relation))
+            best = np.lexsort((nodes, level))[::-1][: min(count, np.count_nonzero(answers))]
+            out = np.full((2, count), -1)
+            out[:, : len(best)] = nodes[best], answers[best]
+            self._frequent[relation, count] = out
+        return self._frequent[relation, count]
+
+    def leaders(self, relation: int, logits: Tensor, count: int) -> Tensor:
+        """Entities among which are the best ``count`` by the ``logits`` of their levels, where
+        ties go to the lower id. Nothing may be hidden."""
+        census, values = self._census[relation], array(logits)
+        order = np.argsort(-values)
+        enough = order[min(census[order].cumsum().searchsorted(count), len(order) - 1)]
+        found = []
+        for level in np.flatnonzero((values >= values[enough]) & (census > 0)).tolist():
+            members, size = self._members(relation, level, level + 1), count
+            while len(members) < min(count, census[level]):  # The two levels that are not listed.
+                nodes, size = torch.arange(min(size, self.facts.num_nodes)), 4 * size
+                members = nodes[self.of(nodes, torch.full_like(nodes, relation)) == level].numpy()
+            found.append(torch.from_numpy(members[:count]).long())
+        return torch.cat(found)
+
+    def _members(self, relation: int, low: int, high: int) -> Array:
+        """A relation's answers from level ``low`` to ``high``, by level and id, hidden or not."""
+        ptr, nodes = self.facts.derive("members", lambda rows: _by_level(rows, self._width))
+        return nodes[ptr[relation * self._width + low] : ptr[relation * self._width + high]]
 
     def columns(
-        self, nodes: Tensor, level: Tensor, queries: Tensor, known: EdgeSet
+        self, n_id: Tensor, ptr: Tensor, level: Tensor, queries: Tensor, known: EdgeSet
     ) -> tuple[Tensor, Tensor]:
         """Counts the candidates of answered queries, leaving out their other ``known`` answers.
 
         Args:
-            nodes: ``[Q, K]``, each query's sampled nodes, padded with -1.
-            level: ``[Q, K]``, their levels.
+            n_id: ``[n]``, the sampled nodes, at most ``K`` for a query.
+            ptr: ``[Q + 1]``, those of each query.
+            level: ``[n]``, their levels.
             queries: ``[3, Q]``.
 
         Returns:
@@ -68,8 +102,9 @@ class Levels:
             of each answer.
         """
         owner, other = known.targets(queries[0], queries[1])
-        table = self._ptr, self._relation, self._level, self._census
-        count, column = _columns(*table, *map(ids, (nodes, level, queries, owner, other)))
+        with self.facts.slots() as slots:
+            table = self.facts.rows, self._census, slots
+            count, column = _columns(*table, *map(ids, (n_id, ptr, level, queries, owner, other)))
         return torch.from_numpy(count), torch.from_numpy(column)
 
     def only(self, batch: Data, rivals: Tensor) -> Tensor:
@@ -85,56 +120,90 @@ class Levels:
         return count.scatter_add_(1, columns, torch.ones_like(columns)).to(batch.ptr.device)
 
 
-@kernel
-def _level(ptr: Array, kind: Array, level: Array, node: int, relation: int) -> int:
-    for slot in range(ptr[node], ptr[node + 1]):
-        if kind[slot] == relation:
-            return level[slot]
-    return 1 if ptr[node + 1] > ptr[node] else 0
+@inlined
+def _step(count: int) -> int:
+    """The level of an entity that has facts, and answers a relation ``count`` times."""
+    if count <= _EXACT:
+        return 1 + count
+    return 1 + _EXACT + round(_PER_DOUBLING * np.log2(count / _EXACT))
+
+
+@inlined
+def _level(rows: Rows, node: int, relation: int) -> tuple[int, int]:
+    """With the count behind it."""
+    low, high = group_of(rows, node, inverse(rows, relation))
+    count = visible(rows.holes, low, high) if high > low else 0
+    return _step(count) if count or degree_of(rows, node)[0] else 0, count
 
 
 @kernel
-def _levels(ptr: Array, kind: Array, level: Array, node: Array, relation: Array) -> Array:
-    out = np.empty(len(node), np.int64)
+def _levels(rows: Rows, node: Array, relation: Array) -> Array:
+    out = np.empty((2, len(node)), np.int64)
     for i in range(len(node)):
-        out[i] = _level(ptr, kind, level, node[i], relation[i])
+        out[0, i], out[1, i] = _level(rows, node[i], relation[i])
     return out
+
+
+def _width(start: Array) -> int:
+    return 1 + _step(int(np.diff(start).max(initial=0)))
+
+
+@kernel
+def _census(rows: Rows, nodes: Array, sign: int, out: Array) -> None:
+    """Counts answers by relation and level and, in the first cell, the nodes without facts."""
+    for v in nodes:
+        degree, intact = degree_of(rows, v)
+        out[0, 0] += sign * (degree == 0)
+        for group in range(rows.ptr[v], rows.ptr[v + 1]):
+            size = group_size(rows, group, intact)
+            out[inverse(rows, rows.relation[group]), _step(size)] += sign * (size > 0)
+
+
+@kernel
+def _by_level(rows: Rows, width: int) -> tuple[Array, Array]:
+    cell, node = np.empty(len(rows.relation), np.int32), np.empty(len(rows.relation), np.int32)
+    for v in range(len(rows.ptr) - 1):
+        for group in range(rows.ptr[v], rows.ptr[v + 1]):
+            level = _step(group_size(rows, group, True))
+            cell[group], node[group] = inverse(rows, rows.relation[group]) * width + level, v
+    groups = np.arange(len(cell), dtype=np.int32)
+    ptr, order = group_by(cell, 2 * rows.num_relations * width, groups)
+    return ptr, node[order]
 
 
 @kernel
 def _columns(
-    ptr: Array,
-    kind: Array,
-    level: Array,
+    rows: Rows,
     census: Array,
-    nodes: Array,
+    place: Array,
+    n_id: Array,
+    ptr: Array,
     node_level: Array,
     queries: Array,
     owner: Array,
     other: Array,
 ) -> tuple[Array, Array]:
-    width = nodes.shape[1]
-    count = np.zeros((len(nodes), width + census.shape[1]), np.int64)
-    column = np.empty(len(nodes), np.int64)
-    place = np.zeros(len(ptr) - 1, np.int32)  # One more than a sampled node's column.
+    """``place`` gets one more than each sampled node's column."""
+    width = np.diff(ptr).max()
+    count = np.zeros((len(ptr) - 1, width + census.shape[1]), np.int64)
+    column = np.empty(len(count), np.int64)
     cursor = 0
-    for q in range(len(nodes)):
+    for q in range(len(count)):
         relation, answer = queries[1, q], queries[2, q]
         for i in range(census.shape[1]):
             count[q, width + i] = census[relation, i]
-        for i in range(width):
-            if nodes[q, i] >= 0:
-                place[nodes[q, i]], count[q, i] = i + 1, 1
-                count[q, width + node_level[q, i]] -= 1
+        for i in range(ptr[q + 1] - ptr[q]):
+            place[n_id[ptr[q] + i]], count[q, i] = i + 1, 1
+            count[q, width + node_level[ptr[q] + i]] -= 1
         while cursor < len(owner) and owner[cursor] == q:
             node = other[cursor]
             cursor += 1
             if node != answer and place[node]:
                 count[q, place[node] - 1] -= 1
             elif node != answer:
-                count[q, width + _level(ptr, kind, level, node, relation)] -= 1
-        outside = width + _level(ptr, kind, level, answer, relation)
+                count[q, width + _level(rows, node, relation)[0]] -= 1
+        outside = width + _level(rows, answer, relation)[0]
         column[q] = place[answer] - 1 if place[answer] else outside
-        for node in nodes[q]:
-            place[max(node, 0)] = 0
+        for i in range(ptr[q], ptr[q + 1]):
+            place[n_id[i]] = 0
     return count, column

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from torch_spottarget.graph.jit import Array, array, inlined, kernel, spans, thread_map
-from torch_spottarget.ops.fusing import can_fuse, num_parts, zeros
+from torch_spottarget.ops.devices import kernels
+from torch_spottarget.ops.fusing import num_parts, zeros
 from torch_spottarget.ops.simd import LANES, fma, if_greater, load, splat, store
 
 _BLOCK = 32
@@ -21,7 +22,8 @@ _BLOCK = 32
 
 def gru_step(cell: torch.nn.GRUCell, x: Tensor, state: Tensor, fused: bool = True) -> Tensor:
     """``cell(x, state)`` for ``x`` of ``[n, D]``, where ``state`` may lack its last, zero rows."""
-    if not (fused and x.dtype == torch.float32 and can_fuse(x, state, cell.weight_ih)):
+    single = x.dtype == state.dtype == cell.weight_ih.dtype == torch.float32
+    if not (fused and single and kernels(x.device) == "numba"):
         return cell(x, F.pad(state, (0, 0, 0, len(x) - len(state))))
     bias = torch.cat([cell.bias_ih, cell.bias_hh]).view(6, -1)
     return _Step.apply(x, state, torch.stack([cell.weight_ih, cell.weight_hh]), bias)

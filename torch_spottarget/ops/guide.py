@@ -9,153 +9,193 @@ PPR knows the head but not the relation. Three hints add the relation:
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from torch_spottarget.graph.adjacency import group_by, lower_bound
-from torch_spottarget.graph.jit import Array, array, ids, kernel
-from torch_spottarget.graph.triples import TripleIndex
+from torch_spottarget.graph.holes import holes_before, visible
+from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
+from torch_spottarget.graph.triples import Rows, degree_of, group_of, group_size, inverse
+from torch_spottarget.ops.candidates import Levels
 
 NUM_HINTS = 3
+# The facts that one query may read for each kind of vote. A group that does not fit is left out:
+# its votes would be spread too thinly to count.
+_VOTES = 1 << 15
 
 
 class Guide:
-    """The hints of ``facts``."""
+    """The hints of the facts that ``levels`` was counted from."""
 
-    def __init__(self, facts: TripleIndex) -> None:
-        graph, size = facts.adjacency, 2 * facts.num_relations
-        together = _co_occurrence(*facts.profile[:2], size)
-        given = together / (together.diagonal() + 1)
-        np.fill_diagonal(given, 0)
-        ptr, order = group_by(facts.relation, size, np.arange(len(graph.col), dtype=np.int32))
-        source = np.repeat(np.arange(facts.num_nodes, dtype=np.int32), graph.degree)[order]
-        self._tables = (
-            *facts.profile,
-            given,
-            ptr,
-            source,
-            graph.col[order],
-            _shares(ptr, source, graph.col[order], facts.num_nodes),
-            graph.rowptr,
-        )
+    def __init__(self, levels: Levels) -> None:
+        self._levels, self._facts = levels, levels.facts
+        size = 2 * self._facts.num_relations
+        self._together = self._facts.tally(_co_occurrence, size, size + 1)
 
     def __call__(
         self, queries: Tensor, index: Tensor, score: Tensor, extra: int
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Tensor, Tensor]:
         """Describes the ``[Q, M]`` best nodes by PPR, and up to ``extra`` more that get votes.
 
         Returns:
             ``[Q, M + extra]`` nodes or -1, and ``[1 + NUM_HINTS, Q, M + extra]``: PPR and hints.
         """
-        return _describe(*self._tables, ids(queries), ids(index), array(score), extra)
+        usual = np.stack([self._levels.frequent(r, extra) for r in queries[1].tolist()])
+        with self._facts.slots() as slots:
+            tables = self._facts.rows, self._together, slots
+            nodes, values = _describe(*tables, ids(queries), ids(index), array(score), usual)
+        return torch.from_numpy(nodes).to(index.device), torch.from_numpy(values).to(index.device)
 
 
-def promise(values: Array, is_head: Array) -> Array:
+def promise(values: Tensor, is_head: Tensor) -> Tensor:
     """``[Q, M]``: a rough chance that each node is the answer, from what :class:`Guide` gives."""
     ppr, affinity, nearby, peer = values
-    suited = ppr * (affinity + 1e-4) * ~is_head
-    return suited / (suited.sum(1, keepdims=True) + 1e-30) + 0.3 * (nearby + peer)
+    suited = (ppr * (affinity + 1e-4)).masked_fill_(is_head, 0)
+    return suited / (suited.sum(1, keepdim=True) + 1e-30) + 0.3 * (nearby + peer)
 
 
 @kernel
-def _co_occurrence(ptr: Array, kind: Array, size: int) -> Array:
-    out = np.zeros((size, size), np.float32)
-    for v in range(len(ptr) - 1):
-        for i in range(ptr[v], ptr[v + 1]):
-            for j in range(ptr[v], ptr[v + 1]):
-                out[kind[i], kind[j]] += 1
-    return out
+def _co_occurrence(rows: Rows, nodes: Array, sign: int, out: Array) -> None:
+    """Counts the nodes that two relations both leave and, in the last column, each one's facts."""
+    own = np.empty(len(out) + 1, np.int32)
+    for v in nodes:
+        used, intact = 0, degree_of(rows, v)[1]
+        for group in range(rows.ptr[v], rows.ptr[v + 1]):
+            own[used], size = rows.relation[group], group_size(rows, group, intact)
+            out[own[used], -1] += sign * size
+            used += size > 0
+        for i in range(used):
+            for j in range(used):
+                out[own[i], own[j]] += sign
+
+
+@inlined
+def _vote(
+    rows: Rows,
+    voter: int,
+    relation: int,
+    weight: float,
+    left: int,
+    slots: Array,
+    met: Array,
+    used: int,
+    votes: Array,
+) -> tuple[int, int]:
+    """Shares ``weight`` among a node's answers, which it numbers in ``met`` from ``used`` on.
+
+    Returns the number of answers, or 0 if they are more than are ``left``, and the new ``used``.
+    """
+    low, high = group_of(rows, voter, relation)
+    size = visible(rows.holes, low, high) if high > low else 0
+    if size == 0 or size > left:
+        return 0, used
+    hole, share = holes_before(rows.holes, low), np.float32(weight / size)
+    for e in range(low, high):
+        if e == rows.holes.position[hole]:
+            hole += 1
+            continue
+        v = rows.answer[e]
+        if slots[v] == 0:
+            met[used], slots[v] = v, used + 1
+            used += 1
+        votes[slots[v] - 1] += share
+    return size, used
 
 
 @kernel
-def _shares(ptr: Array, source: Array, target: Array, num_nodes: int) -> Array:
-    """``[2, E]``: one over the number of edges of its relation at each end of an edge."""
-    out = np.empty((2, len(source)), np.float32)
-    count = np.zeros(num_nodes, np.float32)
-    for side in range(2):
-        end = target if side else source
-        for r in range(len(ptr) - 1):
-            for e in range(ptr[r], ptr[r + 1]):
-                count[end[e]] += 1
-            for e in range(ptr[r], ptr[r + 1]):
-                out[side, e] = 1 / count[end[e]]
-            for e in range(ptr[r], ptr[r + 1]):
-                count[end[e]] = 0
-    return out
+def _peers(
+    rows: Rows, head: int, relation: int, slots: Array, met: Array, alike: Array
+) -> tuple[int, int]:
+    """Lists the nodes that share an answer with ``head``: their number, and that of its answers."""
+    low, high = group_of(rows, head, relation)
+    hole, left, used = holes_before(rows.holes, low), _VOTES, 0
+    for e in range(low, high):
+        if e == rows.holes.position[hole]:
+            hole += 1
+        elif left:
+            back = inverse(rows, relation)
+            size, used = _vote(rows, rows.answer[e], back, 1.0, left, slots, met, used, alike)
+            left -= size
+    for i in range(used):
+        slots[met[i]] = 0
+    return used, visible(rows.holes, low, high)
 
 
 @kernel
 def _describe(
-    profile: Array,
-    kind: Array,
-    count: Array,
-    given: Array,
-    ptr: Array,
-    source: Array,
-    target: Array,
-    share: Array,
-    rowptr: Array,
+    rows: Rows,
+    together: Array,
+    slots: Array,
     queries: Array,
     index: Array,
     score: Array,
-    extra: int,
+    usual: Array,
 ) -> tuple[Array, Array]:
-    pool = index.shape[1]
+    pool, extra = index.shape[1], usual.shape[2]
     nodes = np.full((len(index), pool + extra), -1, np.int64)
     out = np.zeros((1 + NUM_HINTS, len(index), pool + extra), np.float32)
-    near, own, alike, nearby, peer = np.zeros((5, len(rowptr) - 1), np.float32)
-    voted = np.empty(len(rowptr), np.int64)
+    room = min(len(slots), pool + extra + 2 * _VOTES)
+    met, peers = np.empty(room, np.int64), np.empty(room, np.int64)
+    alike, nearby = np.zeros(room, np.float32), np.zeros(room, np.float32)
+    peer, strength = np.zeros(room, np.float32), np.zeros(room, np.float32)
+    given = np.empty(len(together), np.float32)
     for q in range(len(index)):
         head, relation = queries[0, q], queries[1, q]
-        first, last = ptr[relation], ptr[relation + 1]
-        for i in range(pool):
-            v = nodes[q, i] = index[q, i]
-            if v >= 0:
-                out[0, q, i] = score[q, i]
-                near[v] = max(score[q, i] / max(rowptr[v + 1] - rowptr[v], 1), 1e-30)
+        back = inverse(rows, relation)
+        num_peers, mine = _peers(rows, head, relation, slots, peers, alike)
+        near = np.count_nonzero(index[q] >= 0)
+        for i in range(near):
+            met[i], slots[index[q, i]] = index[q, i], i + 1
+
         # A node far from the head still casts a faint vote, so frequent answers always get some.
-        faint = np.float32(1e-3 / len(rowptr))
-        low = lower_bound(source, first, last, head)
-        mine = range(low, lower_bound(source, low, last, head + 1))
-        for e in mine:
-            own[target[e]] = 1
-        for e in range(first, last if len(mine) else first):
-            alike[source[e]] += own[target[e]] * share[1, e]
-        alike[head] = 0
-        found, total = 0, np.float32(0)
-        for e in range(first, last):
-            u, v = source[e], target[e]
-            vote = ((near[u] if u != head else 0) + faint) * share[0, e]
-            voted[found] = v
-            found += (nearby[v] == 0) & (near[v] == 0)
-            nearby[v] += vote
-            total += vote
-            peer[v] += alike[u] * share[0, e]
+        total = 1e-3 * together[relation, relation] / len(slots)
+        faint, used, left = total / max(together[relation, -1], 1), near, _VOTES
+        for i in range(near):
+            if met[i] != head:
+                weight = score[q, i] / max(degree_of(rows, met[i])[0], 1)
+                size, used = _vote(rows, met[i], relation, weight, left, slots, met, used, nearby)
+                total, left = total + weight * (size > 0), left - size
+        left = _VOTES
+        for i in range(num_peers):
+            if peers[i] != head:
+                weight = alike[i] / mine
+                size, used = _vote(rows, peers[i], relation, weight, left, slots, met, used, peer)
+                left -= size
+        scale = 1 / total if total else 0.0
 
-        strength = np.empty(found, np.float32)
-        for i in range(found):
-            strength[i] = nearby[voted[i]] / total + peer[voted[i]] / max(len(mine), 1)
-        bar = np.partition(strength, found - extra)[found - extra] if 0 < extra < found else 0
-        used = pool
-        for i in range(found):
-            if strength[i] >= bar and used < pool + extra:
-                nodes[q, used] = voted[i]
+        for i in range(extra):
+            v = usual[q, 0, i]
+            if v >= 0 and slots[v] == 0:
+                met[used], slots[v] = v, used + 1
                 used += 1
+            if v >= 0:
+                strength[slots[v] - 1] = faint * usual[q, 1, i] * scale
+        for i in range(near, used):
+            strength[i] += nearby[i] * scale + peer[i]
+        spare = used - near - extra
+        bar = np.partition(strength[near:used], spare)[spare] if extra and spare > 0 else 0
+        for r in range(len(given)):
+            given[r] = together[back, r] / (together[r, r] + 1) * (r != back)
 
+        column = pool
         for i in range(used):
-            v = nodes[q, i]
-            if v < 0 or profile[v + 1] == profile[v]:
+            if i < near:
+                place, out[0, q, i] = i, score[q, i]
+            elif strength[i] >= bar and column < pool + extra:
+                place, column = column, column + 1
+            else:
                 continue
-            answers, kin = 0, np.float32(0)
-            for slot in range(profile[v], profile[v + 1]):
-                answers += count[slot] * (kind[slot] == relation)
-                kin += given[relation, kind[slot]]
-            out[1, q, i] = answers / (rowptr[v + 1] - rowptr[v]) + kin / (
-                profile[v + 1] - profile[v]
-            )
-            out[2, q, i] = nearby[v] / total if total else 0
-            out[3, q, i] = peer[v] / max(len(mine), 1)
-        for v in index[q]:
-            near[max(v, 0)] = 0
-        for e in range(first, last):
-            alike[source[e]] = own[target[e]] = nearby[target[e]] = peer[target[e]] = 0
+            v = nodes[q, place] = met[i]
+            degree, intact = degree_of(rows, v)
+            answers, kinds, kin = 0, 0, np.float32(0)
+            for group in range(rows.ptr[v], rows.ptr[v + 1]):
+                size = group_size(rows, group, intact)
+                answers += size * (rows.relation[group] == back)
+                kinds, kin = kinds + (size > 0), kin + given[rows.relation[group]] * (size > 0)
+            if degree:
+                out[1, q, place] = answers / degree + kin / kinds
+                out[2, q, place] = (nearby[i] + faint * answers) * scale
+                out[3, q, place] = peer[i]
+        for i in range(used):
+            slots[met[i]] = 0
+        alike[:num_peers] = nearby[:used] = peer[:used] = strength[:used] = 0
     return nodes, out

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import Adjacency
+from torch_spottarget.graph.holes import Masked
 from torch_spottarget.graph.jit import Array, kernel, mix
 from torch_spottarget.ops.ppr import PPR
 from torch_spottarget.ops.traversal import nearest_nodes
@@ -18,14 +19,15 @@ WALK_LENGTH = 8
 Sampler = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 
 
-def node_sampler(graph: Adjacency, heuristic: str, restart: float, device: torch.device) -> Sampler:
-    """A function like :meth:`PPR.topk` on the simple undirected ``graph``.
+def node_sampler(masked: Masked, heuristic: str, restart: float, device: torch.device) -> Sampler:
+    """A function like :meth:`PPR.topk` on the simple undirected graph ``masked``.
 
     The simpler heuristics score a node by one over its rank. Their random draws are seeded by the
     head, so that a query always gets the same subgraph.
     """
     if heuristic in ("ppr", "guided"):
-        return PPR(graph, graph.num_rows, restart, device=device).topk
+        return PPR(masked, masked.adjacency.num_rows, restart, device=device).topk
+    graph = masked.compact()
     if heuristic == "pagerank":
         best = np.argsort(-_pagerank(graph, restart), kind="stable")
         return partial(_by_rank, lambda head, k: best[:k])

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_spottarget.graph.checks import check_choice, check_count, check_ratio
 from torch_spottarget.graph.edge_set import EdgeSet
-from torch_spottarget.graph.jit import Array, array, ids, kernel
-from torch_spottarget.graph.links import select
+from torch_spottarget.graph.links import sort
 from torch_spottarget.graph.triples import TripleIndex
 from torch_spottarget.ops.candidates import Levels
 from torch_spottarget.ops.guide import Guide, promise
+from torch_spottarget.ops.induce import Inducer
 from torch_spottarget.ops.node_samplers import HEURISTICS, node_sampler
+from torch_spottarget.ops.simd import LANES
 
 Ratio = float | Sequence[float] | Tensor
 _GUIDED_POOL = 4096
@@ -68,83 +68,79 @@ class Extractor:
     ) -> None:
         self.facts, self.features, self.device = facts, features, torch.device(device)
         self.levels, self._guided = Levels(facts), budget.heuristic == "guided"
-        self._guide = Guide(facts) if features or self._guided else None
+        self._guide = Guide(self.levels) if features or self._guided else None
         self.max_nodes, self._max_edges = budget.limits(facts)
-        graph = facts.adjacency.simple()
-        self._sampler = node_sampler(graph, budget.heuristic, budget.restart, self.device)
+        self._sampler = node_sampler(facts.neighbors, budget.heuristic, budget.restart, self.device)
+        self._induce = Inducer(facts, self.device)
         self._width = int(self.max_nodes.max())
         # The same depth for every query, since PPR's result depends on it. The head scores at
         # least `restart`, so it is among the best 1 / restart nodes.
         depth = max(self._width, math.ceil(1 / budget.restart) + 1)
         self._depth = min(facts.num_nodes, max(4 * depth, _GUIDED_POOL) if self._guided else depth)
 
+    @property
+    def batch_size(self) -> int:
+        """How many queries to take at once, so that even their largest subgraphs fit in memory."""
+        most, edges = (LANES, 1 << 22) if self.device.type == "cpu" else (256, 1 << 24)
+        return min(most, max(1, edges // int((2 * self._max_edges + self.max_nodes).max())))
+
     def select(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """``[Q, K]`` nodes, the head first and -1 last, and ``[1 + hints, Q, K]``: PPR, hints."""
-        index, score = self._sampler(queries[0], self._depth)
-        nodes, values = ids(index), array(score)[None]
+        nodes, score = (part.to(self.device) for part in self._sampler(queries[0], self._depth))
+        values = score[None]
         if self._guide is not None:
-            nodes, values = self._guide(queries, index, score, self._guided * self._width // 2)
-        size, place = self.max_nodes[queries[1]].numpy()[:, None], np.arange(nodes.shape[1])
-        is_head = nodes == ids(queries[0])[:, None]
-        priority = np.zeros(nodes.shape, np.float32)
+            nodes, values = self._guide(queries, nodes, score, self._guided * self._width // 2)
+        head, size = torch.stack([queries[0], self.max_nodes[queries[1]]]).to(self.device)[
+            ..., None
+        ]
+        place, is_head = torch.arange(nodes.size(1), device=self.device), nodes == head
+        priority = torch.zeros_like(values[0])
         if self._guided:  # A third goes by PPR alone, to keep the paths that lead to the rest.
-            priority = np.where(place < size // 3, 10, promise(values, is_head))
-        priority[is_head] = 100
-        keys = (priority.view(np.int32).astype(np.int64) << 32) - place - (nodes < 0) * 2**62
-        keys.sort()
-        chosen = -keys[:, ::-1][:, : self._width] & (2**32 - 1)
-        chosen += np.arange(len(nodes))[:, None] * nodes.shape[1]
-        nodes = np.where(place[: self._width] < size, nodes.take(chosen), -1)
-        return torch.from_numpy(nodes), torch.from_numpy(
-            values.reshape(len(values), -1).take(chosen, 1)
-        )
+            priority = promise(values, is_head).masked_fill_(place < size // 3, 10)
+        priority = priority.masked_fill_(is_head, 100).view(torch.int32).masked_fill_(nodes < 0, -1)
+        chosen = sort(place - (priority.long() << 32))[:, : self._width] & (2**32 - 1)
+        nodes = nodes.gather(1, chosen).masked_fill_(place[: self._width] >= size, -1)
+        return nodes, values.gather(2, chosen.expand(len(values), -1, -1))
 
     def __call__(self, queries: Tensor, known: EdgeSet | None = None) -> Data:
         """The batch for checked ``[2, Q]`` queries; or for ``[3, Q]`` answered ones, whose other
         answers among the ``known`` triples and inverses are no candidates."""
-        facts, graph = self.facts, self.facts.adjacency
         nodes, values = self.select(queries)
-        nodes = nodes[:, : int((nodes >= 0).sum(1).max())]
-        batch, position = (nodes >= 0).nonzero().t()
-        n_id = nodes[batch, position]
-        values = select(values.flatten(1), batch * values.size(2) + position, 1)
-        node_score = values[0]
-        ptr = torch.searchsorted(batch, torch.arange(len(nodes) + 1))
-        degree = graph.rowptr[n_id.numpy() + 1] - graph.rowptr[n_id.numpy()]
-
-        edges = np.empty((4, int(degree.sum()) + len(n_id)), np.int64)
-        entries = facts.relation, facts.triples.size(1), 2 * facts.num_relations
-        edge_ptr = _induce(*graph, *entries, ids(n_id), ids(ptr), edges)
-        edges = edges[:, : edge_ptr[-1]]
-        limit = self._max_edges[queries[1]].numpy()
-        crowded = np.flatnonzero(np.diff(edge_ptr) - ptr.diff().numpy() > 2 * limit)
-        if len(crowded):
-            edges = _strongest(edges, edge_ptr, crowded, limit, node_score.numpy())
-
-        level = self.levels.of(n_id, queries[1][batch])
+        batch, position = (nodes >= 0).nonzero().t().contiguous()
+        cell = batch * nodes.size(1) + position
+        n_id, values = (
+            nodes.flatten().index_select(0, cell),
+            values.flatten(1).index_select(1, cell),
+        )
+        ptr = torch.searchsorted(batch, torch.arange(len(nodes) + 1, device=self.device))
+        limit = self._max_edges[queries[1]].to(self.device)
+        edge_index, edge_type, e_id = self._induce(n_id, batch, ptr, values[0], limit)
         out = Data(
             n_id=n_id,
-            e_id=torch.from_numpy(edges[3]),
+            e_id=e_id,
             batch=batch,
             ptr=ptr,
-            edge_index=torch.from_numpy(np.ascontiguousarray(edges[:2])),
-            edge_type=torch.from_numpy(edges[2]),
+            edge_index=edge_index,
+            edge_type=edge_type,
             query_index=ptr[:-1],
             query_type=queries[1],
-            node_score=node_score,
-            node_level=level,
+            node_score=values[0],
             num_nodes=len(n_id),
             num_levels=self.levels.size,
         )
+
+        # The counts are sparse look-ups, made on the host for the whole batch at once.
+        n_id, batch, ptr = n_id.cpu(), batch.cpu(), ptr.cpu()
+        out.node_level = self.levels.of(n_id, queries[1].index_select(0, batch))
         if self.features:
-            out.node_degree, out.node_hints = torch.from_numpy(degree), values[1:].t()
-            profile, count = map(torch.from_numpy, _gather_rows(*facts.profile, ids(n_id)))
-            out.profile_index, out.profile_type, out.profile_count = *profile, count
+            profile, out.profile_count, out.node_degree = self.facts.profile(n_id)
+            out.profile_index, out.profile_type, out.node_hints = *profile, values[1:].t()
         if len(queries) == 3 and known is not None:
-            padded = torch.zeros_like(nodes).index_put_((batch, position), level)
-            out.candidate_count, column = self.levels.columns(nodes, padded, queries, known)
+            out.candidate_count, column = self.levels.columns(
+                n_id, ptr, out.node_level, queries, known
+            )
             out.answer_column, out.answer_id = column, queries[2]
-            out.answer_index = torch.where(column < nodes.size(1), ptr[:-1] + column, -1)
+            out.answer_index = torch.where(column < ptr.diff(), ptr[:-1] + column, -1)
         return out.to(self.device)
 
 
@@ -159,64 +155,3 @@ def _limits(name: str, ratio: Ratio, total: int, most: int | None, num_relations
     # A tenth of 30 is 3, though 0.1 * 30 is a little more in floating point.
     count = (values * total * (1 - 2**-23)).ceil().long().clamp_(max=most or total)
     return count.repeat(2 * num_relations // len(values))
-
-
-def _strongest(edges: Array, ptr: Array, crowded: Array, limit: Array, score: Array) -> Array:
-    """Keeps the self-loops and each query's ``limit`` triples with the highest ``p[x] * p[o]``."""
-    keep = np.ones(edges.shape[1], bool)
-    for query in crowded:
-        part = slice(ptr[query], ptr[query + 1])
-        source, target, _, triple = edges[:, part]
-        strength = (score[source] * score[target]).view(np.int32).astype(np.int64)
-        key = (strength << 32) - triple  # A triple and its inverse share a key.
-        rank = -2 * limit[query]
-        keep[part] = (key >= np.partition(key[triple >= 0], rank)[rank]) | (triple < 0)
-    return edges.compress(keep, axis=1)
-
-
-@kernel
-def _induce(
-    rowptr: Array,
-    col: Array,
-    edge_id: Array,
-    relation: Array,
-    num_triples: int,
-    loop: int,
-    n_id: Array,
-    ptr: Array,
-    out: Array,
-) -> Array:
-    """Writes the source, target, relation and triple of every edge; returns each query's offset."""
-    local = np.full(len(rowptr) - 1, -1, np.int32)
-    edge_ptr = np.zeros(len(ptr), np.int64)
-    used = 0
-    for q in range(len(ptr) - 1):
-        for i in range(ptr[q], ptr[q + 1]):
-            local[n_id[i]] = i
-        for i in range(ptr[q], ptr[q + 1]):
-            first = used
-            for e in range(rowptr[n_id[i]], rowptr[n_id[i] + 1]):  # No branch to mispredict.
-                out[3, used] = e
-                used += local[col[e]] >= ptr[q]
-            for slot in range(first, used):
-                e = out[3, slot]
-                out[0, slot], out[1, slot], out[2, slot] = i, local[col[e]], relation[e]
-                out[3, slot] = edge_id[e] - num_triples * (edge_id[e] >= num_triples)
-            out[0, used], out[1, used], out[2, used], out[3, used] = i, i, loop, -1
-            used += 1
-        edge_ptr[q + 1] = used
-    return edge_ptr
-
-
-@kernel
-def _gather_rows(ptr: Array, kind: Array, count: Array, n_id: Array) -> tuple[Array, Array]:
-    size = 0
-    for node in n_id:
-        size += ptr[node + 1] - ptr[node]
-    entries, values = np.empty((2, size), np.int64), np.empty(size, np.float32)
-    used = 0
-    for i in range(len(n_id)):
-        for slot in range(ptr[n_id[i]], ptr[n_id[i] + 1]):
-            entries[0, used], entries[1, used], values[used] = i, kind[slot], count[slot]
-            used += 1
-    return entries, values

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -17,17 +18,22 @@ from torch_spottarget.graph.checks import (
     check_ratio,
     check_vector,
 )
+from torch_spottarget.graph.holes import Masked
 from torch_spottarget.graph.jit import own_threads, spans, thread_map
+from torch_spottarget.ops.devices import kernels
+from torch_spottarget.ops.ppr_push import push_topk
 from torch_spottarget.ops.ppr_sparse import SparseSolver
 from torch_spottarget.ops.ppr_sweeps import SweepSolver
 from torch_spottarget.ops.traversal import nearest_nodes
 
-BACKENDS = ("auto", "numba", "torch", "torch_sparse")
+BACKENDS = ("auto", "numba", "push", "torch", "torch_sparse")
 DEFAULT_TOL = 2e-2
 # In a long list the misses at the cut-off average out, and it holds 99% of the exact one sooner.
 LONG_LIST, LONG_LIST_TOL = 1024, 0.2
 # Up to this many nodes plus edges, an exact solve costs next to nothing, and makes true ties equal.
 SMALL_GRAPH = 8192
+# Sweeps take a nanosecond or two for each node and edge. Past both bounds, push is far faster.
+LARGE_GRAPH, LARGE_AGAINST_K = 2_000_000, 400
 # The smallest score that each precision is trusted with; solvers round far smaller ones to zero.
 TINY = {torch.float32: 1e-22, torch.float64: 1e-270}
 
@@ -67,8 +73,10 @@ class PPR:
         restart: The chance of jumping back to the source at each step.
         tol: The mean relative change of the wanted scores, in one sweep, at which to stop. The
             default recovers 99% of the exact top-k; 1e-9 gives the exact solution in float32.
-        backend: ``"numba"`` (CPU), or sparse products on any device by ``"torch"`` or
-            ``"torch_sparse"``. ``"auto"`` takes the fastest that the device has.
+        backend: ``"numba"`` sweeps the whole graph on CPU; ``"push"`` finds the top-k locally, to
+            90% of the exact one; ``"torch"`` and ``"torch_sparse"`` multiply sparse matrices on any
+            device. ``"auto"`` takes the fastest that the device has, and pushes only without a
+            ``tol``, where nodes plus stored edges exceed both two million and ``400 * k``.
         device: Where results are returned. Defaults to the device of ``edge_index``.
 
     Example:
@@ -78,7 +86,7 @@ class PPR:
 
     def __init__(
         self,
-        edge_index: Tensor | Adjacency,
+        edge_index: Tensor | Masked,
         num_nodes: int,
         restart: float = 0.15,
         tol: float | None = None,
@@ -90,30 +98,33 @@ class PPR:
         check_choice("backend", backend, BACKENDS)
         if tol is not None and not 0 < tol < 1:
             raise ValueError(f"'tol' must lie in (0, 1), got {tol}")
-        if isinstance(edge_index, Adjacency):  # Already undirected and simple.
-            self._graph = edge_index
+        if tol is not None and backend == "push":
+            raise ValueError("backend='push' stops by a rule of its own, and takes no 'tol'")
+        if isinstance(edge_index, Masked):  # Already undirected and simple.
+            self._masked = edge_index
         else:
             edge_index = check_edges("edge_index", edge_index, num_nodes)
             device = device or edge_index.device
-            self._graph = Adjacency.both_ways(edge_index, num_nodes).simple()
+            self._masked = Masked.whole(Adjacency.both_ways(edge_index, num_nodes).simple())
         self.num_nodes, self.restart = num_nodes, restart
         self.device = torch.device(device or "cpu")
-        small = num_nodes + len(self._graph.col) <= SMALL_GRAPH
+        size = num_nodes + self._masked.num_entries
+        small = size <= SMALL_GRAPH
         self.tol = max(tol, 1e-13) if tol else 1e-11 if small else DEFAULT_TOL
         self._long_list_tol = self.tol if tol or small else LONG_LIST_TOL
         self._dtype = torch.float32 if self.tol >= 1e-4 else torch.float64
-        if backend == "auto":
-            sparse = "torch_sparse" if torch_geometric.typing.WITH_TORCH_SPARSE else "torch"
-            backend = "numba" if self.device.type == "cpu" else sparse
+        self._push_up_to = num_nodes if backend == "push" else 0
+        if backend == "auto" and kernels(self.device) == "numba":
+            backend = "numba"
+            self._push_up_to = 0 if tol or size <= LARGE_GRAPH else size // LARGE_AGAINST_K
+        elif backend == "auto":
+            backend = "torch_sparse" if torch_geometric.typing.WITH_TORCH_SPARSE else "torch"
+        elif backend == "torch_sparse" and not torch_geometric.typing.WITH_TORCH_SPARSE:
+            raise ValueError("'backend' is 'torch_sparse', which is not installed")
         self.backend = backend
         # The best over-relaxation for a spectral radius of 1 - restart (Young, 1950).
-        omega = 2 / (1 + math.sqrt(1 - (1 - restart) ** 2))
-        self._rate = max(omega - 1, 0.01)
-        self._solver = (
-            SweepSolver(self._graph, restart, omega)
-            if backend == "numba"
-            else SparseSolver(self._graph, restart, omega, backend, self.device)
-        )
+        self._omega = 2 / (1 + math.sqrt(1 - (1 - restart) ** 2))
+        self._rate = max(self._omega - 1, 0.01)
 
     def scores(self, source: Tensor) -> Tensor:
         """``[Q, N]``: every node's score from each of the ``Q`` nodes in ``source``."""
@@ -126,7 +137,7 @@ class PPR:
 
             self._solve(source[part], None, self._dtype, finish)
 
-        self._blocks(solve, len(source))
+        self._blocks(solve, spans(len(source), self._solver.block_size))
         return out
 
     def topk(self, source: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -144,12 +155,28 @@ class PPR:
         def solve(part: slice) -> None:
             index[part, :k], score[part, :k] = self._topk(source[part], k, self._dtype)
 
-        self._blocks(solve, len(source))
+        def push(part: slice) -> None:
+            keys = push_topk(self._masked, source[part], k, self.restart)
+            index[part, :k], score[part, :k] = _unpack(keys)
+
+        if k <= self._push_up_to:
+            self._blocks(push, spans(len(source), SweepSolver.block_size))
+        else:
+            self._blocks(solve, spans(len(source), self._solver.block_size))
         return index, score
 
-    def _blocks(self, solve: Callable[[slice], None], total: int) -> None:
-        parts = spans(total, self._solver.block_size)
-        if self.backend == "numba":
+    @cached_property
+    def _graph(self) -> Adjacency:
+        return self._masked.compact()
+
+    @cached_property
+    def _solver(self) -> SweepSolver | SparseSolver:
+        if self.backend in ("numba", "push"):
+            return SweepSolver(self._graph, self.restart, self._omega)
+        return SparseSolver(self._graph, self.restart, self._omega, self.backend, self.device)
+
+    def _blocks(self, solve: Callable[[slice], None], parts: list[slice]) -> None:
+        if self.backend in ("numba", "push"):
             with own_threads() as threads:
                 thread_map(solve, parts, threads)
         else:  # Sparse products bring their own threads.
@@ -163,8 +190,7 @@ class PPR:
             keys[ready] = iteration.best(k, floor, ready)
 
         self._solve(source, k, dtype, finish)
-        index = (MAX_NODES - (keys & MAX_NODES)).masked_fill_(keys == 0, -1)
-        exact = (keys & ~MAX_NODES).view(torch.float64)
+        index, exact = _unpack(keys)
         score = exact.float()
         last = exact.gather(1, (index >= 0).sum(1, keepdim=True) - 1).view(-1)
 
@@ -206,3 +232,8 @@ class PPR:
                 finish(iteration, floor, ready)
             waiting &= ~ready
             count = done // 5
+
+
+def _unpack(keys: Tensor) -> tuple[Tensor, Tensor]:
+    index = (MAX_NODES - (keys & MAX_NODES)).masked_fill_(keys == 0, -1)
+    return index, (keys & ~MAX_NODES).view(torch.float64)

@@ -16,8 +16,6 @@ class SparseSolver:
     def __init__(
         self, graph: Adjacency, restart: float, omega: float, backend: str, device: torch.device
     ) -> None:
-        if backend == "torch_sparse" and not torch_geometric.typing.WITH_TORCH_SPARSE:
-            raise ValueError("'backend' is 'torch_sparse', which is not installed")
         self.rowptr = torch.from_numpy(graph.rowptr).to(device)
         self.col = torch.from_numpy(graph.col).to(device, torch.long)
         self.degree = self.rowptr.diff()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.adjacency import group_by
 from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.ops.devices import kernels
 
 
 class HopOrder(NamedTuple):
@@ -32,18 +33,30 @@ class HopOrder(NamedTuple):
 
 def hop_order(edge_index: Tensor, roots: Tensor, num_nodes: int, num_hops: int) -> HopOrder:
     """Orders a graph by hops from the distinct ``roots``, which become nodes 0, 1, and so on."""
+    if kernels(edge_index.device) != "numba":
+        return _by_relaxing(edge_index, roots, num_nodes, num_hops)
     source, target = ids(edge_index[0]), ids(edge_index[1])
     rowptr, by_source = group_by(source, num_nodes, np.arange(len(source), dtype=np.int32))
-    node, new_id, edges, counts = _hop_order(rowptr, by_source, target, ids(roots), num_hops)
-    moved = torch.from_numpy(edges[:, : counts[1, -1]]).to(edge_index.device)
-    return HopOrder(
-        torch.from_numpy(node).to(edge_index.device),
-        torch.from_numpy(new_id).to(edge_index.device),
-        moved[2],
-        moved[:2],
-        counts[0].tolist(),
-        counts[1, 1:].tolist(),
-    )
+    found = _hop_order(rowptr, by_source, target, ids(roots), num_hops)
+    node, new_id, edges, counts = map(torch.from_numpy, found)
+    nodes_within, (_, *edges_within) = counts.tolist()
+    edges = edges[:, : counts[1, -1]]
+    return HopOrder(node, new_id, edges[2], edges[:2], nodes_within, edges_within)
+
+
+def _by_relaxing(edge_index: Tensor, roots: Tensor, num_nodes: int, num_hops: int) -> HopOrder:
+    """In torch's operators, with one look at the result from the host."""
+    (source, target), place = edge_index, torch.arange(num_nodes, device=roots.device)
+    hop = torch.full_like(place, num_hops + 1).index_fill_(0, roots, 0)
+    for _ in range(num_hops):
+        hop.scatter_reduce_(0, target, hop[source] + 1, "amin")
+    node = (hop * num_nodes + place).index_copy_(0, roots, place[: len(roots)]).argsort()
+    new_id = torch.empty_like(node).index_copy_(0, node, place)
+    sender, edge = new_id[source].sort(stable=True)
+    within = torch.searchsorted(hop[node], torch.arange(num_hops + 1).to(hop), right=True)
+    nodes, edges = torch.stack([within, torch.searchsorted(sender, within)]).tolist()
+    edge = edge[: edges[num_hops - 1] if num_hops else 0]
+    return HopOrder(node, new_id, edge, new_id[edge_index[:, edge]], nodes, edges[:num_hops])
 
 
 @kernel

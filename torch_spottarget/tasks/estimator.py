@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -17,9 +18,10 @@ from torch_spottarget.datasets.reader import read_graph
 from torch_spottarget.graph.checks import check_choice, check_count
 from torch_spottarget.graph.links import Links
 from torch_spottarget.metrics.ranks import check_scores
+from torch_spottarget.tasks.distributed import Team, own_device
 from torch_spottarget.tasks.progress import Reporter
 from torch_spottarget.tasks.results import Evaluation, Predictions, Summary
-from torch_spottarget.tasks.runs import RunWriter, encode, holds_run, read_run
+from torch_spottarget.tasks.runs import RunWriter, check_free, fingerprint, holds_run, read_run
 from torch_spottarget.tasks.splitting import Splitting, split_graph
 from torch_spottarget.tasks.training import Record, Task, Trainer, Training
 
@@ -63,6 +65,11 @@ class Estimator:
             raise ValueError(f"this {type(self).__name__} has not been trained: call fit() first")
         return self._graph
 
+    @cached_property
+    def team(self) -> Team:
+        """The ranks that share ``fit`` and ``evaluate``: under ``torchrun``, all of them."""
+        return Team.join()
+
     def group(self, kind: Any) -> Any:
         """The settings of one of the dataclasses in ``groups``."""
         return _build(kind, self.settings)
@@ -97,34 +104,28 @@ class Estimator:
         given = self._given | self._checked(settings | budget)
         if resume and out is None:
             raise ValueError("'resume' needs 'out', the folder of the run")
-        source, tensors, folder = read_graph(graph), {}, None if out is None else Path(out)
-        if resume and folder is not None and holds_run(folder):
-            tensors = self._resume(folder, source, given)
-        else:
-            self.prepare(source, **given)
-        writer = RunWriter(folder, self.graph, overwrite or resume) if folder else None
+        source, team, folder = read_graph(graph), self.team, None if out is None else Path(out)
+        tensors = self._begin(source, given, folder, resume, overwrite)
+        writer = RunWriter(folder, self.graph, True) if folder and team.rank == 0 else None
 
         def checkpoint(weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
             if writer:
                 writer.write(self._manifest(), weights, state)
 
         if not self.record.finished:
-            task = self._task()
-            with Reporter(progress, self.metric) as reporter:
+            parts = self._task(), self.group(Training), self.record, checkpoint if writer else None
+            with Reporter(progress and team.rank == 0, self.metric) as reporter:
                 for line in (repr(self.graph), *self.graph.notes):
                     reporter.say(line)
-                trainer = Trainer(
-                    task, self.group(Training), self.record, checkpoint if writer else None, tensors
-                )
-                trainer.run(reporter, on_validation)
-            checkpoint(self.model.state_dict(), {})
+                Trainer(*parts, tensors, team).run(reporter, on_validation)
+            team.first(lambda: checkpoint(self.model.state_dict(), {}))
         return self
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Writes a run that :func:`load` opens without the source files."""
-        RunWriter(Path(path), self.graph, overwrite).write(
-            self._manifest(), self.model.state_dict(), {}
-        )
+        """Writes a run that :func:`load` opens without the source files. Only rank 0 writes."""
+        if self.team.rank == 0:
+            writer = RunWriter(Path(path), self.graph, overwrite)
+            writer.write(self._manifest(), self.model.state_dict(), {})
 
     def summary(self) -> Summary:
         """What was trained, for how long, and how it validated on the way."""
@@ -196,13 +197,12 @@ class Estimator:
         graph, side = self.graph, int(source is None)
         names = graph.vocabularies
         node = names[side].id(target if side else source, "target" if side else "source")
-        relation_id, span = self._relation_id(relation), graph.sides[1 - side]
-        others = torch.arange(span.start, span.stop)
+        relation_id, others = self._relation_id(relation), None
         if candidates is not None:
             listed = [candidates] if isinstance(candidates, str) else candidates
             chosen = sorted({names[1 - side].id(name, "candidates") for name in listed})
             others = torch.tensor(chosen, dtype=torch.long)
-        others, scores = self._rank(node, relation_id, side, others)
+        others, scores = self._rank(node, relation_id, side, others, k)
         check_scores(scores)
         close = (
             (scores >= scores.topk(min(k, len(scores))).values[-1:]).nonzero().view(-1)
@@ -308,6 +308,40 @@ class Estimator:
         if weights is not None:
             self.model.load_state_dict(weights)
 
+    def _begin(
+        self,
+        source: NamedGraph,
+        given: dict[str, Any],
+        folder: Path | None,
+        resume: bool,
+        overwrite: bool,
+    ) -> dict[str, Tensor]:
+        """Gives all ranks the state of the first, and returns the tensors to resume from."""
+
+        def begin() -> tuple[Any, ...]:
+            tensors = {}
+            if resume and folder is not None and holds_run(folder):
+                tensors = self._resume(folder, source, given)
+            else:
+                if folder is not None:
+                    check_free(folder, overwrite)
+                self.prepare(source, **given)
+            weights = {name: value.cpu() for name, value in self.model.state_dict().items()}
+            return self.settings, self.record, weights, tensors
+
+        settings, record, weights, tensors = self.team.first(begin)
+        if self.team.rank:
+            self.restore(settings, self._split(source, settings), record, weights)
+        if self.team.size > 1:
+            own = fingerprint(self.graph), {name: _to_json(v) for name, v in given.items()}
+            if any(other != own for other in self.team.gather(own)):
+                raise ValueError("the ranks were given different data or settings")
+        return tensors
+
+    def _split(self, source: NamedGraph, settings: dict[str, Any]) -> NamedGraph:
+        graph = split_graph(source, _build(Splitting, settings), settings["seed"])
+        return self._complete(graph, settings)
+
     def _resume(self, folder: Path, source: NamedGraph, given: dict[str, Any]) -> dict[str, Tensor]:
         manifest, graph, weights, tensors = read_run(folder)
         saved = {name: _from_json(value) for name, value in manifest["settings"].items()}
@@ -317,8 +351,7 @@ class Estimator:
             raise ValueError(
                 f"the run in {folder} was started with {what}, and goes on only with that"
             )
-        again = self._complete(split_graph(source, _build(Splitting, saved), saved["seed"]), saved)
-        if encode(again)["graph"] != encode(graph)["graph"] or again.nodes != graph.nodes:
+        if fingerprint(self._split(source, saved)) != fingerprint(graph):
             raise ValueError(
                 f"the run in {folder} was started on other data, and goes on only with that"
             )
@@ -369,8 +402,11 @@ class Estimator:
     def _relation_id(self, relation: Any) -> int | None:
         raise NotImplementedError
 
-    def _rank(self, node: int, relation: Any, side: int, others: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of ``others`` that are not linked to ``node`` yet, and their scores."""
+    def _rank(
+        self, node: int, relation: Any, side: int, others: Tensor | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        """Ascending nodes that are not linked to ``node`` yet, and their scores: the best ``k``
+        of ``others``, or of all, are among them."""
         raise NotImplementedError
 
     def _score(self, links: Links) -> Tensor:
@@ -399,7 +435,7 @@ def _from_json(value: Any) -> Any:
 
 def _device(device: torch.device | str) -> torch.device:
     try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
+        return torch.empty(0, device=own_device(torch.device(device))).device
+    except (RuntimeError, AssertionError, ImportError, AttributeError) as error:
         reason = str(error).split("\n")[0][:200]
         raise ValueError(f"'device' is {str(device)!r}, which cannot be used: {reason}") from error

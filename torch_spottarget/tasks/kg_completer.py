@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -14,10 +15,10 @@ from torch_spottarget.datasets.reader import read_graph
 from torch_spottarget.datasets.vocabulary import Vocabulary
 from torch_spottarget.graph.checks import check_choice
 from torch_spottarget.graph.edge_set import EdgeSet
-from torch_spottarget.graph.links import Links, count_copies
+from torch_spottarget.graph.links import Links, count_copies, sort
 from torch_spottarget.graph.triples import TripleIndex, triple_set, with_inverses
 from torch_spottarget.metrics.pairs import degree_buckets
-from torch_spottarget.metrics.ranks import filtered_rank, rank_metrics
+from torch_spottarget.metrics.ranks import check_scores, filtered_rank, rank_metrics
 from torch_spottarget.nn.architecture import PUBLISHED, Architecture
 from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner, as_columns
 from torch_spottarget.ops.one_shot import Budget, Extractor
@@ -182,9 +183,8 @@ class KGCompleter(Estimator):
 
     def _task(self) -> KGTask:
         facts, val = self.facts(self.graph.splits["train"]), as_triples(self.graph.splits["val"])
-        return KGTask(
-            self.model, facts, val, self.extractor, self.group(Queries), self.group(Training)
-        )
+        settings = self.group(Queries), self.group(Training)
+        return KGTask(self.model, facts, val, self.extractor, *settings, self.team)
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
         graph, names = self.graph, self.graph.relations or []
@@ -197,7 +197,7 @@ class KGCompleter(Estimator):
                 batch.candidate_count = extractor.levels.only(batch, rivals.flatten(0, 1)[part])
             return self._ranks(batch)
 
-        results = map_batches(measure, extractor, queries, known)
+        results = map_batches(measure, extractor, queries, known, self.team)
         *ranks, inside, size = torch.cat(results, 1)
 
         def summary(chosen: Any) -> dict[str, Any]:
@@ -262,17 +262,24 @@ class KGCompleter(Estimator):
         return self._cache["everything"]
 
     @torch.no_grad()
-    def _rank(self, node: int, relation: int, side: int, others: Tensor) -> tuple[Tensor, Tensor]:
+    def _rank(
+        self, node: int, relation: int, side: int, others: Tensor | None, k: int
+    ) -> tuple[Tensor, Tensor]:
         extractor, known = self._everything()
-        query = torch.tensor([[node], [relation + side * extractor.facts.num_relations]])
-        batch = extractor(query)
-        scores = self.model.level_logits(batch)[0].cpu()[extractor.levels.under(int(query[1]))]
-        scores[batch.n_id.cpu()] = self.model(batch).cpu()
-        new = torch.ones(len(scores), dtype=torch.bool).index_fill_(
-            0, known.targets(*query)[1], False
-        )
-        others = others[new.index_select(0, others)]
-        return others, scores.index_select(0, others)
+        relation += side * extractor.facts.num_relations
+        query = torch.tensor([[node], [relation]])
+        batch, taken = extractor(query), known.targets(*query)[1]
+        inside, outside = self.model(batch).cpu(), self.model.level_logits(batch)[0].cpu()
+        n_id = batch.n_id.cpu()
+        check_scores(inside, outside)
+        if others is None:
+            leaders = extractor.levels.leaders(relation, outside, k + len(n_id) + len(taken))
+            others = sort(torch.cat([n_id, leaders])).unique_consecutive()
+        others = others[~torch.isin(others, taken)]
+        scores = outside[extractor.levels.of(others, torch.full_like(others, relation))]
+        sampled = torch.from_numpy(np.isin(n_id.numpy(), others.numpy(), assume_unique=True))
+        scores[torch.searchsorted(others, n_id[sampled])] = inside[sampled]
+        return others, scores
 
     def _score(self, links: Links) -> Tensor:
         (extractor, known), triples = self._everything(), as_triples(links)

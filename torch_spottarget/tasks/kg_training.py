@@ -15,11 +15,11 @@ from torch_spottarget.graph.edge_set import EdgeSet
 from torch_spottarget.graph.jit import own_threads, spans, thread_map
 from torch_spottarget.graph.links import Links
 from torch_spottarget.graph.rng import generator
-from torch_spottarget.graph.triples import TripleIndex, triple_set, with_inverses
+from torch_spottarget.graph.triples import TripleIndex, invert, triple_set, with_inverses
 from torch_spottarget.metrics.ranks import rank_metrics
 from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner
 from torch_spottarget.ops.one_shot import Extractor
-from torch_spottarget.ops.simd import LANES
+from torch_spottarget.tasks.distributed import ALONE, Team
 from torch_spottarget.tasks.training import Shuffled, Training
 
 T = TypeVar("T")
@@ -48,7 +48,11 @@ def as_triples(links: Links) -> Tensor:
 
 
 def map_batches(
-    function: Callable[[Data, slice], T], extractor: Extractor, queries: Tensor, known: EdgeSet
+    function: Callable[[Data, slice], T],
+    extractor: Extractor,
+    queries: Tensor,
+    known: EdgeSet,
+    team: Team = ALONE,
 ) -> list[T]:
     """``function`` of each batch and its place in ``queries``, on all threads. No gradients."""
 
@@ -57,14 +61,15 @@ def map_batches(
         return function(extractor(queries[:, part], known), part)
 
     with own_threads() as threads:
-        return thread_map(run, spans(queries.size(1), LANES), threads)
+        parts = spans(queries.size(1), extractor.batch_size)
+        return team.map(run, parts, threads if extractor.device.type == "cpu" else 1)
 
 
 class KGTask:
     """A :class:`~torch_spottarget.tasks.training.Task`. It never sees the test triples.
 
-    A small share of the triples is hidden at a time, and asked for over the next few steps, so
-    that the index of the remaining facts is built once for all of them.
+    A small share of the triples is hidden at a time, and asked for over the next few steps, which
+    share what is counted from the remaining facts.
     """
 
     def __init__(
@@ -75,14 +80,14 @@ class KGTask:
         extractor: Callable[[TripleIndex], Extractor],
         posing: Queries,
         training: Training,
+        team: Team,
     ) -> None:
         self.model, self.facts, self.extractor, self.training = model, facts, extractor, training
         self.parameters, self.hide_pairs = list(model.parameters()), posing.hide == "pair"
-        count = facts.num_relations
+        self.team, count = team, facts.num_relations
         self.known = triple_set(with_inverses(facts.triples, count))
-        asked = _focused(facts.triples, val, count) if posing.focus else facts.triples
-        self.queries = with_inverses(asked, count)
-        self.order = Shuffled(self.queries.size(1), training.seed, 1)
+        self.asked = _focused(facts.triples, val, count) if posing.focus else facts.triples
+        self.order = Shuffled(2 * self.asked.size(1), training.seed, 1)
         self.batch_size = min(training.batch_size, max(1, facts.num_triples // 20))
         self.steps_per_round = max(1, min(facts.num_triples // 200, 4096) // self.batch_size)
         self.round = -1
@@ -99,28 +104,38 @@ class KGTask:
 
     def step(self, number: int) -> float:
         round_, offset = divmod(number, self.steps_per_round)
-        size = self.batch_size
+        size, on_cpu = self.batch_size, self.parameters[0].is_cpu
         with own_threads() as threads:
             if round_ != self.round:
-                total = size * self.steps_per_round
-                self.round, self.hidden = (
-                    round_,
-                    self.queries[:, self.order.take(round_ * total, total)],
-                )
-                self.current = self.extractor(self.facts.without(self.hidden, self.hide_pairs))
+                self._hide(round_)
             queries = self.hidden[:, offset * size : (offset + 1) * size]
-            on_cpu = self.parameters[0].is_cpu
-            shards = queries.split(
-                min(LANES, max(4, math.ceil(size / threads))) if on_cpu else size, 1
-            )
-            results = thread_map(partial(self._shard, number), enumerate(shards), threads)
-            losses, (gradients, *others) = zip(*results, strict=True)
-            for other in others:
+            own = self.team.share(queries.size(1))
+            share = max(4, math.ceil((own.stop - own.start) / threads)) if on_cpu else size
+            share = min(share, self.current.batch_size)
+            shards = [
+                (first, queries[:, first : min(first + share, own.stop)])
+                for first in range(own.start, own.stop, share)
+            ]
+            results = thread_map(partial(self._shard, number), shards, threads if on_cpu else 1)
+            loss, gradients = results[0] if results else (0.0, [])
+            for part, other in results[1:]:
                 torch._foreach_add_(gradients, other)
-            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                loss += part
+            for parameter, gradient in zip(self.parameters, gradients, strict=False):
                 parameter.grad = gradient
+            loss = self.team.add_up(self.parameters, loss)
             torch.nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
-        return sum(losses)
+        return loss
+
+    def _hide(self, round_: int) -> None:
+        total, count = self.batch_size * self.steps_per_round, self.asked.size(1)
+        chosen = self.order.take(round_ * total, total)
+        triples = self.asked[:, chosen % count]
+        self.hidden = triples.where(chosen < count, invert(triples, self.facts.num_relations))
+        self.round, self.current = (
+            round_,
+            self.extractor(self.facts.without(self.hidden, self.hide_pairs)),
+        )
 
     def _shard(self, number: int, shard: tuple[int, Tensor]) -> tuple[float, list[Tensor]]:
         index, queries = shard
@@ -135,10 +150,11 @@ class KGTask:
 
     def validate(self) -> float:
         ranks = map_batches(
-            lambda batch, _: self.model.rank(batch),
+            lambda batch, _: self.model.rank(batch).cpu(),
             self.extractor(self.facts),
             self.val,
             self.val_known,
+            self.team,
         )
         return rank_metrics(torch.cat(ranks))["mrr"]
 
@@ -147,4 +163,4 @@ def _focused(train: Tensor, val: Tensor, num_relations: int) -> Tensor:
     have, want = (torch.bincount(part[1], minlength=num_relations).float() for part in (train, val))
     surely = (want - 2 * want.sqrt()) / want.sum()
     repeats = (surely / (have / have.sum()).clamp(min=1e-9)).round().clamp(1, 6).long()
-    return train.repeat_interleave(repeats[train[1]], 1)
+    return train if repeats.max() == 1 else train.repeat_interleave(repeats[train[1]], 1)

@@ -1,5 +1,8 @@
 """The model inside ``LinkPredictor``, and scoring with it on a given graph."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +18,7 @@ from torch_spottarget.nn.sage import SAGE
 from torch_spottarget.nn.seal import SEAL
 from torch_spottarget.ops.enclosing import Enclosures
 from torch_spottarget.ops.evidence import HEURISTICS, Evidence
+from torch_spottarget.tasks.distributed import ALONE, Team
 from torch_spottarget.tasks.link_settings import LinkSettings
 
 PARTS = ("network", "evidence", *HEURISTICS)
@@ -66,19 +70,27 @@ class LinkModel(torch.nn.Module):
         )
 
     def encode(
-        self, edge_index: Tensor, n_id: Tensor | None = None, *hops: list[int], **degree: Tensor
+        self,
+        edge_index: Tensor,
+        n_id: Tensor | None = None,
+        *hops: list[int],
+        degree: Tensor | None = None,
     ) -> Tensor:
         x = self.x if n_id is None or self.x is None else self.x.index_select(0, n_id)
-        return self.network(x, edge_index, *hops, n_id=n_id, **degree)
+        return self.network(x, edge_index, *hops, n_id=n_id, degree=degree)
 
     def decode(self, z: Tensor, pairs: Tensor) -> Tensor:
         product = self.turn(z.index_select(0, pairs[0])) * z.index_select(0, pairs[1])
         return self.decoder(product).view(-1) + product.sum(1) * z.size(1) ** -0.5
 
-    def classify(self, enclosures: Enclosures, pairs: Links) -> Tensor:
-        """SEAL's logits."""
+    def enclose(self, enclosures: Enclosures, pairs: Links) -> Data:
+        """SEAL's subgraphs."""
         hops, hide = self.settings.num_hops, self.settings.hide_target
-        batch = enclosures(pairs, hops, _SEAL_NODES_PER_HOP, hide, 0).to(self.blend.device)
+        return enclosures(pairs, hops, _SEAL_NODES_PER_HOP, hide, 0)
+
+    def classify(self, batch: Data) -> Tensor:
+        """SEAL's logits."""
+        batch = batch.to(self.blend.device)
         batch.x = None if self.x is None else self.x.index_select(0, batch.n_id)
         return self.network(batch)
 
@@ -99,41 +111,25 @@ def message_graph(links: Links, num_nodes: int, directed: bool) -> Data:
 class Scorer:
     """Scores pairs on the graph ``links``, with the weights that the model has now."""
 
-    def __init__(self, model: LinkModel, links: Links) -> None:
-        self.model, self.links = model, links
+    def __init__(self, model: LinkModel, links: Links, team: Team = ALONE) -> None:
+        self.model, self.links, self.team = model, links, team
         self._z: Tensor | None = None
-        self._enclosures: Enclosures | None = None
-        self._evidence: Evidence | None = None
 
     def rows(self, pairs: Tensor) -> Tensor:
         """The structural evidence, which does not depend on the weights."""
-        if self._evidence is None:
-            model = self.model
-            self._evidence = Evidence(
-                self.links, model.num_nodes, model.directed, model.compared_features()
-            )
-        return torch.cat([self._evidence(part) for part in pairs.split(1 << 15, 1)])
+        return self._each(lambda part: self._evidence(part), pairs)
 
     def forget_weights(self) -> None:
         self._z = None
 
     @torch.no_grad()
     def network(self, pairs: Tensor) -> Tensor:
-        model, device = self.model, self.model.blend.device
+        model = self.model
         if model.settings.model == "seal":
-            self._enclosures = self._enclosures or Enclosures(
-                Links(self.links.edge_index), model.num_nodes
+            return self._each(
+                lambda p: model.classify(model.enclose(self._enclosures, Links(p))), pairs, 256
             )
-            return torch.cat(
-                [model.classify(self._enclosures, Links(p)) for p in pairs.split(256, 1)]
-            ).cpu()
-        if self._z is None:
-            self._z = model.encode(
-                message_graph(self.links, model.num_nodes, False).edge_index.to(device)
-            )
-        return torch.cat(
-            [model.decode(self._z, p.to(device)) for p in pairs.split(1 << 15, 1)]
-        ).cpu()
+        return self._each(self._decode, pairs)
 
     @torch.no_grad()
     def from_rows(self, rows: Tensor) -> Tensor:
@@ -148,10 +144,29 @@ class Scorer:
         if len(out) and blend[0]:
             out += blend[0] * self.network(pairs)
         if len(out) and blend[1:].any():
-            out += torch.cat(
-                [self.from_rows(self.rows(p)) @ blend[1:] for p in pairs.split(1 << 15, 1)]
-            )
+            out += self._each(lambda p: self.from_rows(self._evidence(p)) @ blend[1:], pairs)
         return out
+
+    def _each(
+        self, function: Callable[[Tensor], Tensor], pairs: Tensor, size: int = 1 << 15
+    ) -> Tensor:
+        return torch.cat(self.team.map(lambda part: function(part).cpu(), pairs.split(size, 1)))
+
+    def _decode(self, pairs: Tensor) -> Tensor:
+        model, device = self.model, self.model.blend.device
+        if self._z is None:
+            graph = message_graph(self.links, model.num_nodes, False)
+            self._z = model.encode(graph.edge_index.to(device))
+        return model.decode(self._z, pairs.to(device))
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        model = self.model
+        return Evidence(self.links, model.num_nodes, model.directed, model.compared_features())
+
+    @cached_property
+    def _enclosures(self) -> Enclosures:
+        return Enclosures(Links(self.links.edge_index), self.model.num_nodes)
 
 
 def _scaled(x: Tensor) -> Tensor:

@@ -79,10 +79,10 @@ class LinkPredictor(Estimator):
         return LinkModel(self.graph, self.group(LinkSettings), fresh)
 
     def _task(self) -> LinkTask:
-        return LinkTask(self.model, self.graph, self.group(Training))
+        return LinkTask(self.model, self.graph, self.group(Training), self.team)
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
-        graph, scorer = self.graph, self.scorer(seen)
+        graph, scorer = self.graph, Scorer(self.model, seen, self.team)
         adjacency = Adjacency.both_ways(seen.edge_index, graph.num_nodes).simple()
         degree = torch.from_numpy(adjacency.degree)
 
@@ -142,8 +142,11 @@ class LinkPredictor(Estimator):
             self._cache["scorer"] = self.scorer(self.graph.links())
         return self._cache["scorer"]
 
-    def _rank(self, node: int, relation: None, side: int, others: Tensor) -> tuple[Tensor, Tensor]:
-        scorer = self._everything()
+    def _rank(
+        self, node: int, relation: None, side: int, others: Tensor | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        scorer, span = self._everything(), self.graph.sides[1 - side]
+        others = torch.arange(span.start, span.stop) if others is None else others
         known = scorer.links.edge_index
         taken = torch.zeros(self.graph.num_nodes, dtype=torch.bool)
         for end in (0, 1) if self.graph.undirected else (side,):

@@ -1,10 +1,14 @@
 """The training steps of ``LinkPredictor``."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.data import Data
 from torch_geometric.sampler import EdgeSamplerInput
 
 from torch_spottarget.datasets.named_graph import NamedGraph
@@ -15,8 +19,11 @@ from torch_spottarget.leakage.negatives import Negatives
 from torch_spottarget.leakage.splits import distinct
 from torch_spottarget.loader.sampler import SpotTargetSampler
 from torch_spottarget.metrics.pairs import pair_metrics
+from torch_spottarget.ops.devices import kernels
 from torch_spottarget.ops.enclosing import Enclosures
 from torch_spottarget.ops.evidence import Evidence
+from torch_spottarget.ops.traversal import hop_order
+from torch_spottarget.tasks.distributed import Team
 from torch_spottarget.tasks.link_model import PARTS, LinkModel, Scorer, message_graph
 from torch_spottarget.tasks.training import Shuffled, Training
 
@@ -29,8 +36,10 @@ _NETWORK_WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
 class LinkTask:
     """A :class:`~torch_spottarget.tasks.training.Task`. Only ``validate`` reads held-out links."""
 
-    def __init__(self, model: LinkModel, graph: NamedGraph, training: Training) -> None:
+    def __init__(self, model: LinkModel, graph: NamedGraph, training: Training, team: Team) -> None:
         self.model, self.training, self.device = model, training, model.blend.device
+        self.team, self._sampling = team, ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[tuple[Any, ...]]] = {}
         self.links = links = graph.splits["train"]
         self.negatives = Negatives(links, *graph.sides, graph.undirected)
         self.order = Shuffled(len(links), training.seed, 1)
@@ -57,42 +66,76 @@ class LinkTask:
         ]
         self.val_pairs, self.val_sizes = torch.cat(chosen, 1), [part.size(1) for part in chosen]
         self.val_rows: Tensor | None = None
-        self.scorer = Scorer(model, links)
+        self.scorer = Scorer(model, links, team)
 
     def step(self, number: int) -> float:
-        size = self.training.batch_size
-        positives = self.links[self.order.take(number * size, size)]
-        pairs = Links.cat([positives, self.negatives.draw(positives, torch.default_generator)])
-        label = (torch.arange(len(pairs), device=self.device) < len(positives)).float()
-        loss = F.binary_cross_entropy_with_logits(self._network(pairs), label)
-        if self.model.evidence is not None:
-            rows, label = (part.to(self.device) for part in self.folds.batch(number))
+        (batch, label, evidence, rng), model = self._take(number), self.model
+        torch.set_rng_state(rng)  # Dropout goes on where sampling left off.
+        terms = []
+        if len(label):
+            terms.append((self._network(batch), label, batch.num_pairs))
+        if model.evidence is not None:
+            rows, label = (part.to(self.device) for part in evidence)
             if number == 0:
-                self.model.evidence.standardize(rows)
-            loss = loss + F.binary_cross_entropy_with_logits(self.model.evidence(rows), label)
+                model.evidence.standardize(rows)
+            own = self.team.share(len(rows))
+            terms.append((model.evidence(rows[own]), label[own], len(rows)))
+        loss = torch.zeros((), device=self.device, requires_grad=True)
+        for logits, label, total in terms:
+            error = F.binary_cross_entropy_with_logits(logits, label.to(logits), reduction="sum")
+            loss = loss + error / total
         loss.backward()
-        return loss.item()
+        return self.team.add_up(list(model.parameters()), loss.item())
 
-    def _network(self, pairs: Links) -> Tensor:
+    def _take(self, number: int) -> tuple[Any, ...]:
+        """While a GPU works on one batch, a thread samples the next."""
+        if kernels(self.device) == "numba":
+            return self._sample(number)
+        self._ahead = {
+            n: self._ahead.get(n) or self._sampling.submit(self._sample, n)
+            for n in (number, number + 1)
+        }
+        return self._ahead[number].result()
+
+    def _sample(self, number: int) -> tuple[Any, ...]:
+        """All of a step's work on the CPU: this rank's batch and labels, and the evidence."""
+        size, rng = self.training.batch_size, generator(self.training.seed, number)
+        positives = self.links[self.order.take(number * size, size)]
+        pairs = Links.cat([positives, self.negatives.draw(positives, rng)])
+        own, batch = self.team.share(len(pairs)), Data()
+        label = torch.arange(len(pairs))[own] < len(positives)
+        if self.model.settings.model != "seal":
+            batch = self._neighborhood(pairs, rng)
+            batch = batch if self.team.size == 1 else _needed_by(batch, own)
+        elif len(label):
+            batch = self.model.enclose(self.enclosures, pairs[own])
+        batch.num_pairs = len(pairs)
+        evidence = None if self.model.evidence is None else self.folds.batch(number, rng)
+        return batch, label, evidence, rng.get_state()
+
+    def _neighborhood(self, pairs: Links, rng: torch.Generator) -> Data:
         model = self.model
-        if model.settings.model == "seal":
-            return model.classify(self.enclosures, pairs)
         # The negatives are no edges, so the sampler hides nothing for them.
         relation = torch.zeros(len(pairs), dtype=torch.long) if model.directed else None
         inputs = EdgeSamplerInput(None, *pairs.edge_index, time=pairs.time)
-        out = self.sampler.sample_from_edges(inputs, relation=relation)
-        extra = {}
+        out = self.sampler.sample_from_edges(inputs, relation=relation, generator=rng)
+        batch = Data(edge_index=torch.stack([out.row, out.col]), n_id=out.node)
+        batch.pairs, batch.hops = out.metadata[1], (out.num_sampled_nodes, out.num_sampled_edges)
         if model.settings.model == "gcn" and pairs.time is None:
             hidden = self.sampler.rule.hidden(EDGE, replace(pairs, edge_type=relation))[EDGE]
             # A batch that spans two passes may hold a link twice.
             lost = torch.bincount(
                 hidden[distinct(hidden, None)].edge_index[1], None, model.num_nodes
             )
-            degree = self.sampler.rule.degree[NODE][out.node] - lost[out.node]
-            extra = {"degree": degree.to(self.device)}
-        edge_index, n_id = torch.stack([out.row, out.col]).to(self.device), out.node.to(self.device)
-        z = model.encode(edge_index, n_id, out.num_sampled_nodes, out.num_sampled_edges, **extra)
-        return model.decode(z, out.metadata[1].to(self.device))
+            batch.degree = self.sampler.rule.degree[NODE][out.node] - lost[out.node]
+        return batch
+
+    def _network(self, batch: Data) -> Tensor:
+        if self.model.settings.model == "seal":
+            return self.model.classify(batch)
+        batch = batch.to(self.device)
+        z = self.model.encode(batch.edge_index, batch.n_id, *batch.hops, degree=batch.get("degree"))
+        return self.model.decode(z, batch.pairs)
 
     def validate(self) -> float:
         self.scorer.forget_weights()
@@ -116,6 +159,17 @@ class LinkTask:
         return pair_metrics(*scores.split(self.val_sizes))["auc"]
 
 
+def _needed_by(batch: Data, own: slice) -> Data:
+    """The part of a sampled batch from which messages reach some of its pairs."""
+    roots, pairs = batch.pairs[:, own].unique(return_inverse=True)
+    order = hop_order(batch.edge_index.flip(0), roots, len(batch.n_id), len(batch.hops[1]))
+    node = order.node[: order.num_nodes[-1]]
+    out = Data(edge_index=order.edge_index.flip(0), n_id=batch.n_id[node], pairs=pairs)
+    out.hops = [np.diff(n, prepend=0).tolist() for n in (order.num_nodes, order.num_edges)]
+    out.degree = batch.degree[node] if "degree" in batch else None
+    return out
+
+
 class Folds:
     """Evidence for training pairs, each taken from a graph that lacks its whole fold of links.
 
@@ -131,7 +185,7 @@ class Folds:
         self.order = Shuffled(len(links), seed, 3)
         self.rows, self.count, self.folds = torch.empty(0), 0, 0
 
-    def batch(self, step: int) -> tuple[Tensor, Tensor]:
+    def batch(self, step: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
         wanted = min(self.capacity, _NEW_ROWS_PER_STEP * (step + 4))
         while self.count < wanted and self.folds < min(4 + step, 1000):
             rows = self._fold(self.folds)
@@ -139,7 +193,7 @@ class Folds:
                 self.rows = torch.empty(self.capacity + 2 * self.size, rows.size(1))
             self.rows[self.count : self.count + len(rows)] = rows
             self.count, self.folds = self.count + len(rows), self.folds + 1
-        rows = self.rows[torch.randint(self.count, (_ROWS_PER_STEP,))]
+        rows = self.rows[torch.randint(self.count, (_ROWS_PER_STEP,), generator=rng)]
         return rows[:, 1:], rows[:, 0]
 
     def _fold(self, number: int) -> Tensor:

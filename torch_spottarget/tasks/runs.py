@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,12 @@ def encode(graph: NamedGraph) -> dict[str, bytes]:
         for key in ("nodes", "relations", "num_sources", "directed", "notes")
     }
     return {"names": json.dumps(names).encode(), "graph": _pack(tensors)}
+
+
+def fingerprint(graph: NamedGraph) -> str:
+    """A hash of the names, the splits and the features."""
+    parts = encode(replace(graph, notes=[])).values()
+    return "".join(hashlib.sha256(part).hexdigest() for part in parts)
 
 
 def read_run(path: Path) -> tuple[dict[str, Any], NamedGraph, dict[str, Tensor], dict[str, Tensor]]:

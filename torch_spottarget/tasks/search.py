@@ -11,19 +11,22 @@ from typing import Any
 
 import optuna
 import torch
+from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.datasets.reader import read_graph
 from torch_spottarget.graph.checks import check_count
+from torch_spottarget.graph.rng import derive_seed
 from torch_spottarget.leakage.tabular import Rows, Tabular
 from torch_spottarget.metrics.ranks import NaNScore
 from torch_spottarget.nn.architecture import CHOICES
+from torch_spottarget.tasks.distributed import ALONE
 from torch_spottarget.tasks.kg_completer import KGCompleter
 from torch_spottarget.tasks.progress import Reporter
 from torch_spottarget.tasks.ratio_search import tune_ratios
-from torch_spottarget.tasks.runs import check_free, encode
+from torch_spottarget.tasks.runs import check_free, fingerprint
 from torch_spottarget.tasks.training import Record
 
 JOURNAL = "search.jsonl"
@@ -79,6 +82,7 @@ def search(
 
     Short trials, of which the first has the default settings, take 45% of the budget. Training
     the best one takes as much again. The rest goes to each relation's node and edge ratio.
+    Under ``torchrun`` the ranks run trials side by side, and then train the best one together.
 
     Args:
         graph: What :func:`read_graph` returns, or anything that it reads.
@@ -97,23 +101,34 @@ def search(
     budget = {"time_limit": time_limit or (None if max_steps else 600), "max_steps": max_steps}
     base, folder, source = KGCompleter(**settings), Path(out), read_graph(graph)
     base.prepare(source, **budget)
-    if not resume:
-        check_free(folder, overwrite, JOURNAL)
-        for name in (JOURNAL, "run.json"):
-            (folder / name).unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
+    team, journal = base.team, folder / JOURNAL
+
+    def clear() -> None:
+        if not resume:
+            check_free(folder, overwrite, JOURNAL)
+            for name in (JOURNAL, "run.json"):
+                (folder / name).unlink(missing_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        journal.touch()
+
+    team.first(clear)
+    if not all(team.gather(journal.exists())):
+        raise ValueError(f"every rank must see the same folder {folder}, for the search's journal")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    journal = str(folder / JOURNAL)
-    storage = JournalStorage(JournalFileBackend(journal, _NoLock(journal)))
+    storage = JournalStorage(JournalFileBackend(str(journal), _Lock(f"{journal}.lock")))
 
     stage = _Predictors(base, settings, budget, trials, storage, Reporter(progress))
     best = stage.run()
     model = KGCompleter(**settings | best, **_share(budget, _FINAL))
     model.fit(source, out=folder, resume=True, progress=progress)
-    seconds = budget["time_limit"] and budget["time_limit"] * (1 - _TRIALS - _FINAL)
-    tuned, ratios = tune_ratios(model, storage, seconds)
-    tuned.save(folder, overwrite=True)
-    return Search(trials=stage.rows(), best=best, ratios=ratios, run=str(folder))
+
+    def tune() -> Search:
+        seconds = budget["time_limit"] and budget["time_limit"] * (1 - _TRIALS - _FINAL)
+        tuned, ratios = tune_ratios(model, storage, seconds)
+        tuned.save(folder, overwrite=True)
+        return Search(trials=stage.rows(), best=best, ratios=ratios, run=str(folder))
+
+    return team.first(tune)
 
 
 class _Predictors:
@@ -133,17 +148,18 @@ class _Predictors:
         self.each = _share(budget, _TRIALS / (trials or 9))
         self.graph = _without_test(base.graph)
         self.defaults = {name: base.settings[name] for name in SPACE if name not in fixed}
-        self.study = study = optuna.create_study(
-            storage=storage,
-            study_name="predictor",
-            direction="maximize",
-            load_if_exists=True,
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=1),
+        self.team = team = base.team
+        problem = fingerprint(self.graph) + json.dumps([base.summary()["settings"], trials])
+        team.first(lambda: self._open(storage, hashlib.sha256(problem.encode()).hexdigest()))
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=1)
+        self.study = optuna.load_study(study_name="predictor", storage=storage, pruner=pruner)
+        seed = derive_seed(base.settings["seed"], len(self.study.trials), team.rank)
+        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=seed)
+
+    def _open(self, storage: JournalStorage, digest: str) -> None:
+        study = optuna.create_study(
+            storage=storage, study_name="predictor", direction="maximize", load_if_exists=True
         )
-        problem = (
-            encode(self.graph)["graph"] + json.dumps([base.summary()["settings"], trials]).encode()
-        )
-        digest = hashlib.sha256(problem).hexdigest()
         if study.user_attrs.get("problem", digest) != digest:
             raise ValueError(
                 "the search was started on other data or settings, and goes on only with those"
@@ -151,22 +167,28 @@ class _Predictors:
         study.set_user_attr("problem", digest)
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # It was interrupted.
             study.tell(trial.number, state=TrialState.FAIL)
-        seed = base.settings["seed"] + len(study.trials)
-        study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=seed)
+        if not any("seconds" in t.user_attrs or t.state.name == "WAITING" for t in study.trials):
+            study.enqueue_trial(self.defaults)
 
     def run(self) -> dict[str, Any]:
-        study, limit = self.study, self.budget["time_limit"]
+        """Each rank tries its share of the predictors, and learns from the others' results."""
+        study, team, limit = self.study, self.team, self.budget["time_limit"]
         while "best" not in study.user_attrs:
-            spent = [t.user_attrs["seconds"] for t in study.trials if "seconds" in t.user_attrs]
+            done = [trial.user_attrs for trial in study.trials if "seconds" in trial.user_attrs]
+            spent = [notes["seconds"] for notes in done if notes["rank"] % team.size == team.rank]
             late = limit and spent and sum(spent) + self.each["time_limit"] > _TRIALS * limit
-            if len(spent) < self.most and not late:
-                if not spent:
-                    study.enqueue_trial(self.defaults)
-                failures = FloatingPointError, NaNScore, MemoryError, torch.OutOfMemoryError
-                study.optimize(self._trial, 1, catch=failures)
-            else:
-                done = study.get_trials(states=[TrialState.COMPLETE])
-                study.set_user_attr("best", _settings(study.best_params) if done else {})
+            if late or len(spent) >= len(range(team.rank, self.most, team.size)):
+                break
+            failures = FloatingPointError, NaNScore, MemoryError, torch.OutOfMemoryError
+            study.optimize(self._trial, 1, catch=failures)
+        team.gather(None)
+        return team.first(self._choose)
+
+    def _choose(self) -> dict[str, Any]:
+        study = self.study
+        if "best" not in study.user_attrs:
+            done = study.get_trials(states=[TrialState.COMPLETE])
+            study.set_user_attr("best", _settings(study.best_params) if done else {})
         return study.user_attrs["best"]
 
     def _trial(self, trial: optuna.Trial) -> float:
@@ -174,6 +196,8 @@ class _Predictors:
             trial.suggest_categorical(name, list(dict.fromkeys([*SPACE[name], default])))
         settings = _settings({"validations": 3} | self.fixed | trial.params)
         model, started = KGCompleter(**settings, **self.each), time.perf_counter()
+        model.team = ALONE
+        trial.set_user_attr("rank", self.team.rank)
 
         def watch(record: Record) -> None:
             trial.report(record.history[-1]["val"], len(record.history))
@@ -209,14 +233,18 @@ class _Predictors:
         ]
 
 
-class _NoLock(JournalFileOpenLock):
-    """One process writes the journal, and a lock file would outlive it if it were killed."""
+class _Lock(JournalFileOpenLock):
+    """The system's own lock, which ends with its process. Optuna's would outlive a killed one."""
+
+    def __init__(self, path: str) -> None:
+        self._file = FileLock(path)
 
     def acquire(self) -> bool:
+        self._file.acquire()
         return True
 
     def release(self) -> None:
-        pass
+        self._file.release()
 
 
 def _without_test(graph: NamedGraph) -> NamedGraph:

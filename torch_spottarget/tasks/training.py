@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.checks import check_count
 from torch_spottarget.graph.rng import derive_seed, generator
+from torch_spottarget.tasks.distributed import Team
 from torch_spottarget.tasks.progress import Reporter
 
 _CHECKPOINT_SECONDS = 10
@@ -59,7 +60,10 @@ class Task(Protocol):
     def model(self) -> torch.nn.Module: ...
 
     def step(self, number: int) -> float:
-        """Sets the gradients for a batch that depends on ``number`` alone; returns its loss."""
+        """Sets the gradients for a batch that depends on ``number`` alone; returns its loss.
+
+        Both are those of the whole batch, on every rank.
+        """
 
     def validate(self) -> float:
         """The validation metric, where higher is better."""
@@ -86,6 +90,7 @@ class Trainer:
     Args:
         checkpoint: Called now and then with the best weights so far, and the tensors of ``resume``.
         resume: The latest weights and the optimiser's state.
+        team: Its first rank's clock and validations decide for all, so that they stop together.
     """
 
     def __init__(
@@ -95,9 +100,10 @@ class Trainer:
         record: Record,
         checkpoint: Callable[[dict[str, Tensor], dict[str, Tensor]], None] | None,
         resume: dict[str, Tensor],
+        team: Team,
     ) -> None:
         self.task, self.settings, self.record, self.checkpoint = task, settings, record, checkpoint
-        self.parameters = list(task.model.parameters())
+        self.team, self.parameters = team, list(task.model.parameters())
         self.optimizer = torch.optim.AdamW(
             self.parameters, settings.lr, weight_decay=settings.weight_decay, fused=True
         )
@@ -111,18 +117,22 @@ class Trainer:
             self._gradients()  # Compiles the kernels, which the time limit does not count.
             started = time.perf_counter() - record.seconds
             reserve, next_save, losses = 0.0, 0.0, []
+
+            def clock() -> float:
+                return time.perf_counter() - started
+
             while not record.finished:
                 done = self._share_done(reserve)
                 for group in self.optimizer.param_groups:
                     group["lr"] = settings.lr * min(1, 0.02 + done / 0.03, (1 - done) / 0.7 + 1e-3)
                 losses.append(self._gradients())
                 self.optimizer.step()
-                record.step, record.seconds = record.step + 1, time.perf_counter() - started
+                record.step, record.seconds = record.step + 1, self.team.first(clock)
 
                 done = self._share_done(reserve)
                 if done * settings.validations >= len(record.history) + 1 - 1e-9 or done >= 1:
                     self._validate(sum(losses) / len(losses))
-                    reserve, losses = time.perf_counter() - started - record.seconds, []
+                    reserve, losses = self.team.first(clock) - record.seconds, []
                     record.seconds += reserve
                     record.history[-1]["seconds"] = record.seconds
                     stale = len(record.history) - 1 - record.best >= settings.patience
@@ -132,7 +142,7 @@ class Trainer:
                 reporter.update(done, record)
                 if self.checkpoint and not record.finished and record.seconds >= next_save:
                     self.checkpoint(self.best if record.history else self._weights(), self._state())
-                    cost = time.perf_counter() - started - record.seconds
+                    cost = clock() - record.seconds
                     next_save = record.seconds + max(
                         _CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * cost
                     )
@@ -156,8 +166,8 @@ class Trainer:
 
     def _validate(self, loss: float) -> None:
         self.task.model.eval()
-        history = self.record.history
-        history.append({"step": self.record.step, "loss": loss, "val": self.task.validate()})
+        history, metric = self.record.history, self.team.gather(self.task.validate())[0]
+        history.append({"step": self.record.step, "loss": loss, "val": metric})
         if self.record.best == len(history) - 1:
             self.best = self._weights()
 

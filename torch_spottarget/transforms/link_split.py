@@ -22,6 +22,7 @@ from torch_spottarget.graph.stores import (
     edge_stores,
     find_edge_type,
     listed,
+    moved,
     node_stores,
 )
 from torch_spottarget.leakage.held_out import leaking_edges, without
@@ -53,6 +54,7 @@ class LinkSplit(BaseTransform):
             labelled. Inverses that are only found are labelled, in their triple's split.
         time_attr: The edges' times. Defaults to ``edge_time`` or ``time``.
         seed: Makes the split independent of torch's global generator.
+        device: Where the splits go. By default they stay where the data is.
 
     Example:
         >>> train, val, test = LinkSplit(num_val=0.05, num_test=0.1, seed=0)(data)
@@ -72,6 +74,7 @@ class LinkSplit(BaseTransform):
         num_relations: int | None = None,
         time_attr: str | None = None,
         seed: int | None = None,
+        device: torch.device | str | None = None,
     ) -> None:
         check_shares(num_val=num_val, num_test=num_test)
         check_choice("negatives", negatives, KINDS)
@@ -80,7 +83,7 @@ class LinkSplit(BaseTransform):
         self.num_val, self.num_test, self.keep_val = num_val, num_test, keep_val
         self.negatives, self.neg_sampling_ratio = negatives, neg_sampling_ratio
         self.edge_type, self.num_relations = edge_type, num_relations
-        self.time_attr, self.seed = time_attr, seed
+        self.time_attr, self.seed, self.device = time_attr, seed, device
         self._reverses = exclude_reverse, edge_type, rev_edge_types, num_relations
 
     def forward(self, data: Graph) -> tuple[Graph, Graph, Graph]:
@@ -127,7 +130,8 @@ class LinkSplit(BaseTransform):
                     pairs[part == i].to(device),
                     label[part == i].to(device),
                 )
-        return out
+        train, val, test = (moved(graph, self.device) for graph in out)
+        return train, val, test
 
     def _keys(self, view: GraphView, reverses: Reverses) -> list[EdgeType]:
         named = [find_edge_type("edge_type", key, view.links) for key in listed(self.edge_type)]

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from torch_spottarget.graph.stores import Graph, GraphView, default_time_attr, edge_stores
+from torch_spottarget.graph.stores import Graph, GraphView, default_time_attr, edge_stores, moved
 from torch_spottarget.leakage.held_out import check_held_out, leaking_edges, read_held_out, without
 from torch_spottarget.leakage.reverses import Reverses
 
@@ -27,6 +28,7 @@ class RemoveLeakage(BaseTransform):
         rev_edge_types: Its reverse type, or a dictionary of them. Found if not given.
         num_relations: ``R``, if a typed graph holds inverses under ``r + R``. Found if not given.
         time_attr: The edges' times. Defaults to ``edge_time`` or ``time``.
+        device: Where the result goes. By default it stays where the data is.
 
     Example:
         >>> test = RemoveLeakage(test, val)(test)
@@ -43,9 +45,10 @@ class RemoveLeakage(BaseTransform):
         rev_edge_types: Any = None,
         num_relations: int | None = None,
         time_attr: str | None = None,
+        device: torch.device | str | None = None,
     ) -> None:
         self.test, self.val, self.keep_val = test, val, keep_val
-        self.edge_type, self.time_attr = edge_type, time_attr
+        self.edge_type, self.time_attr, self.device = edge_type, time_attr, device
         self._reverses = exclude_reverse, edge_type, rev_edge_types, num_relations
 
     def forward(self, data: Graph) -> Graph:
@@ -58,7 +61,9 @@ class RemoveLeakage(BaseTransform):
         view = GraphView(data, self.time_attr or (default_time_attr(data) if timed else None))
         held_out = [out for name, part in read.items() for out in check_held_out(name, part, view)]
         reverses = Reverses(view.links, *self._reverses, held_out=held_out)
-        return without(data, view, leaking_edges(view.links, held_out, reverses))
+        return moved(
+            without(data, view, leaking_edges(view.links, held_out, reverses)), self.device
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(keep_val={self.keep_val})"

@@ -19,6 +19,7 @@ from torch_spottarget.graph.stores import (
     GraphView,
     default_time_attr,
     edge_stores,
+    moved,
     node_stores,
 )
 from torch_spottarget.leakage.batches import (
@@ -46,6 +47,7 @@ class SpotTarget(BaseTransform):
         time_attr: The edges' times, to compare with ``edge_label_time``. Defaults to ``edge_time``
             or ``time`` where the labels have times.
         seed: Makes the draws of ``target_ratio`` independent of torch's global generator.
+        device: Where the result goes. By default it stays where the data is.
         **rule: ``exclude_reverse``, ``edge_type``, ``rev_edge_types``, ``num_relations``,
             ``degree`` and ``exclude``, as in :class:`SpotTargetSampler`.
 
@@ -64,13 +66,14 @@ class SpotTarget(BaseTransform):
         graph: Graph | None = None,
         time_attr: str | None = None,
         seed: int | None = None,
+        device: torch.device | str | None = None,
         **rule: Any,
     ) -> None:
         check_threshold(degree_threshold)
         if target_ratio is not None:
             check_ratio("target_ratio", target_ratio)
         self.degree_threshold, self.target_ratio = degree_threshold, target_ratio
-        self.graph, self.time_attr, self._options = graph, time_attr, rule
+        self.graph, self.time_attr, self.device, self._options = graph, time_attr, device, rule
         self._generator = None if seed is None else generator(seed)
         self._rule = (
             None if graph is None else Exclusion(GraphView(graph), degree_threshold, **rule)
@@ -105,7 +108,8 @@ class SpotTarget(BaseTransform):
         if self.graph is None and self.target_ratio is None:
             _refuse_if_all_targets(view, rule, batches)
         drops = [edges_to_drop(rule, batch) for batch in batches]
-        return without(data, view, {k: torch.stack([d[k] for d in drops]).any(0) for k in stores})
+        dropped = {key: torch.stack([drop[key] for drop in drops]).any(0) for key in stores}
+        return moved(without(data, view, dropped), self.device)
 
     def _whole_graph(self, view: GraphView, node: dict[str, Tensor], key: EdgeType) -> SampledBatch:
         pairs, label = labelled_pairs(view.stores[key], view.size(key))
