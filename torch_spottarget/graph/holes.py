@@ -25,7 +25,7 @@ class Holes(NamedTuple):
     def at(positions: Array, size: int) -> "Holes":
         """Holes in an index of ``size`` entries, in O(n log n) for ``n`` positions."""
         position = np.unique(positions).astype(np.int64)
-        shift = max(0, size.bit_length() - len(position).bit_length() - 3)
+        shift = max(0, size.bit_length() - len(position).bit_length() - 5)
         directory = position.searchsorted(np.arange((size >> shift) + 2) << shift)
         return Holes(np.append(position, size + 1), directory.astype(np.int32), shift)
 
@@ -44,6 +44,8 @@ def holes_before(holes: Holes, entry: int) -> int:
 @inlined
 def visible(holes: Holes, low: int, high: int) -> int:
     """How many of the entries from ``low`` to ``high`` are no holes."""
+    if holes.directory[low >> holes.shift] == holes.directory[(high >> holes.shift) + 1]:
+        return high - low
     return high - low - holes_before(holes, high) + holes_before(holes, low)
 
 

@@ -25,6 +25,7 @@ _thread = threading.local()
 def kernel(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compiles ``function`` on first use, and keeps the result on disk where that is allowed."""
     options = {"nogil": True, "error_model": "numpy", "forceinline": inline}
+    options["_nrt"] = not inline
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable.
@@ -32,7 +33,10 @@ def kernel(function: Callable[..., Any], inline: bool = False) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A :func:`kernel` that becomes part of its callers, so that vectors stay in registers."""
+    """A :func:`kernel` that becomes part of its callers, so that vectors stay in registers.
+
+    It cannot make or return an array: it counts no references, which would cost more than its work.
+    """
     return kernel(function, inline=True)
 
 

@@ -173,7 +173,7 @@ def degree_of(rows: Rows, node: int) -> tuple[int, bool]:
 
 @inlined
 def group_size(rows: Rows, group: int, intact: bool) -> int:
-    low, high = rows.start[group], rows.start[group + 1]
+    low, high = rows.start[np.uint32(group)], rows.start[np.uint32(group + 1)]
     return high - low if intact else visible(rows.holes, low, high)
 
 

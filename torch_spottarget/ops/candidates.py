@@ -75,7 +75,13 @@ class Levels:
         found = []
         for level in np.flatnonzero((values >= values[enough]) & (census > 0)).tolist():
             members, size = self._members(relation, level, level + 1), count
-            while len(members) < min(count, census[level]):  # The two levels that are not listed.
+            if level == 0:
+                members = self.facts.derive(
+                    "alone", lambda rows: np.flatnonzero(np.diff(rows.ptr) == 0)
+                )
+            while len(members) < min(
+                count, census[level]
+            ):  # Level 1 is not listed: most are in it.
                 nodes, size = torch.arange(min(size, self.facts.num_nodes)), 4 * size
                 members = nodes[self.of(nodes, torch.full_like(nodes, relation)) == level].numpy()
             found.append(torch.from_numpy(members[:count]).long())

@@ -69,6 +69,18 @@ def _co_occurrence(rows: Rows, nodes: Array, sign: int, out: Array) -> None:
 
 
 @inlined
+def _affinity(rows: Rows, node: int, relation: int, given: Array) -> tuple[int, int, float, int]:
+    """A node's degree, its own answers for the relation, its affinity, and how often it answers."""
+    degree, intact = degree_of(rows, node)
+    back, own, answers, kinds, kin = inverse(rows, relation), 0, 0, 0, np.float32(0)
+    for group in range(rows.ptr[node], rows.ptr[node + 1]):
+        size, kind = group_size(rows, group, intact), np.uint32(rows.relation[np.uint32(group)])
+        own, answers = own + size * (kind == relation), answers + size * (kind == back)
+        kinds, kin = kinds + (size > 0), kin + given[kind] * np.float32(size > 0)
+    return degree, own, answers / degree + kin / kinds if degree else 0.0, answers
+
+
+@inlined
 def _vote(
     rows: Rows,
     voter: int,
@@ -142,6 +154,8 @@ def _describe(
         head, relation = queries[0, q], queries[1, q]
         back = inverse(rows, relation)
         num_peers, mine = _peers(rows, head, relation, slots, peers, alike)
+        for r in range(len(given)):
+            given[r] = together[back, r] / (together[r, r] + 1) * (r != back)
         near = np.count_nonzero(index[q] >= 0)
         for i in range(near):
             met[i], slots[index[q, i]] = index[q, i], i + 1
@@ -150,8 +164,9 @@ def _describe(
         total = 1e-3 * together[relation, relation] / len(slots)
         faint, used, left = total / max(together[relation, -1], 1), near, _VOTES
         for i in range(near):
-            if met[i] != head:
-                weight = score[q, i] / max(degree_of(rows, met[i])[0], 1)
+            degree, votes, out[1, q, i], out[2, q, i] = _affinity(rows, met[i], relation, given)
+            if votes and met[i] != head:
+                weight = score[q, i] / degree
                 size, used = _vote(rows, met[i], relation, weight, left, slots, met, used, nearby)
                 total, left = total + weight * (size > 0), left - size
         left = _VOTES
@@ -173,8 +188,6 @@ def _describe(
             strength[i] += nearby[i] * scale + peer[i]
         spare = used - near - extra
         bar = np.partition(strength[near:used], spare)[spare] if extra and spare > 0 else 0
-        for r in range(len(given)):
-            given[r] = together[back, r] / (together[r, r] + 1) * (r != back)
 
         column = pool
         for i in range(used):
@@ -182,19 +195,11 @@ def _describe(
                 place, out[0, q, i] = i, score[q, i]
             elif strength[i] >= bar and column < pool + extra:
                 place, column = column, column + 1
+                _, _, out[1, q, place], out[2, q, place] = _affinity(rows, met[i], relation, given)
             else:
                 continue
-            v = nodes[q, place] = met[i]
-            degree, intact = degree_of(rows, v)
-            answers, kinds, kin = 0, 0, np.float32(0)
-            for group in range(rows.ptr[v], rows.ptr[v + 1]):
-                size = group_size(rows, group, intact)
-                answers += size * (rows.relation[group] == back)
-                kinds, kin = kinds + (size > 0), kin + given[rows.relation[group]] * (size > 0)
-            if degree:
-                out[1, q, place] = answers / degree + kin / kinds
-                out[2, q, place] = (nearby[i] + faint * answers) * scale
-                out[3, q, place] = peer[i]
+            nodes[q, place], out[3, q, place] = met[i], peer[i]
+            out[2, q, place] = (nearby[i] + faint * out[2, q, place]) * scale
         for i in range(used):
             slots[met[i]] = 0
         alike[:num_peers] = nearby[:used] = peer[:used] = strength[:used] = 0

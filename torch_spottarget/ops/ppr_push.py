@@ -70,10 +70,7 @@ def _solve(
                     moved[i], left, work = moved[i] + mass, left - restart * mass, work + degree[i]
                     share = (1 - restart) * mass / degree[i]
                     used = _push(rowptr, col, holes, slot, node, residual, i, share, used)
-            for i in range(known, used):
-                degree[i] = rowptr[node[i] + 1] - rowptr[node[i]]
-            for i in range(known, used if len(holes.position) > 1 else 0):
-                degree[i] = visible(holes, rowptr[node[i]], rowptr[node[i] + 1])
+            _degrees(rowptr, holes, node[known:used], degree[known:used])
             threshold *= _FALL if work - before < known / 4 else 1
 
         i, known = 1, used
@@ -123,6 +120,17 @@ def _push(
             used += is_new
         low, hole = high + 1, hole + 1
     return used
+
+
+@kernel
+def _degrees(rowptr: Array, holes: Holes, node: Array, degree: Array) -> None:
+    """In two loops: the first has no branch, so that its cache misses overlap."""
+    bounds = np.empty((min(len(node), 512), 2), np.int64)
+    for first in range(0, len(node), 512):
+        for i in range(min(512, len(node) - first)):
+            bounds[i, 0], bounds[i, 1] = rowptr[node[first + i]], rowptr[node[first + i] + 1]
+        for i in range(min(512, len(node) - first)):
+            degree[first + i] = visible(holes, bounds[i, 0], bounds[i, 1])
 
 
 @kernel
@@ -185,4 +193,6 @@ def _kth_largest(values: Array, k: int) -> np.float32:
         if count == k:
             return np.int32(middle).view(np.float32)
         low, high = (middle, high) if count > k else (low, middle)
+        if k < count < len(bits) // 8:
+            bits = bits[bits >= middle]
     return np.int32(low).view(np.float32)
