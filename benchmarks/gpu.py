@@ -26,7 +26,9 @@ facts, size, k = graph.splits["train"].to(device), graph.num_nodes, -(-graph.num
 edge_index = simple(facts.edge_index)
 source = edge_index[0, torch.randint(edge_index.size(1), (args.sources,))]
 walk = 0.85 / torch.bincount(edge_index[1])[edge_index[1]]
-matrix = torch.sparse_coo_tensor(edge_index, walk, (size, size)).to_sparse_csr()
+matrix = torch.sparse_coo_tensor(
+    edge_index, walk, (size, size), check_invariants=True
+).to_sparse_csr()
 exact = st.PPR(edge_index, size, tol=1e-9).scores(source[:16])
 
 

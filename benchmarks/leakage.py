@@ -1,9 +1,7 @@
 """RemoveLeakage and audit on 30 million edges, against torch.isin on edge keys."""
 
-import resource
-
 import torch
-from common import race, report, row, skewed_edges, start
+from common import peak_memory, race, report, row, skewed_edges, start
 from torch_geometric.data import Data
 
 import torch_spottarget as st
@@ -41,7 +39,7 @@ def audit():
 remove(), audit()
 row(
     "peak memory, with the graph",
-    f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB",
+    peak_memory(),
 )
 for work, ours, peer in (
     ("RemoveLeakage", remove, remove_by_isin),

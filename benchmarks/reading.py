@@ -1,13 +1,12 @@
 """Reading 10 million triples, against Arrow parsing the same file alone."""
 
-import resource
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from common import race, report, row, start
+from common import peak_memory, race, report, row, start
 
 import torch_spottarget as st
 
@@ -32,7 +31,7 @@ with tempfile.TemporaryDirectory() as folder:
             ids = (rng.random((100_000, 3)) ** 2 * [args.entities, 500, args.entities]).astype(int)
             file.writelines(f"Q{h}\tP{r}\tQ{t}\n" for h, r, t in ids.tolist())
     assert len(st.read_graph(path).links()) == args.triples
-    row("peak memory", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
+    row("peak memory", peak_memory())
     peers = {
         "Arrow, as text": lambda: parse(pa.string()),
         "Arrow, numbered": lambda: parse(

@@ -41,7 +41,9 @@ class EdgeSet:
         keys += target
         keys.sort()
         self._sizes = np.array(sizes)
-        self._shift = max(0, math.prod(sizes).bit_length() - len(keys).bit_length() - 1)
+        # A small set gets a sparse directory, where most misses end. A large one saves the memory.
+        bits = len(keys).bit_length() + (1 if len(keys) < 1 << 22 else -2)
+        self._shift = max(0, math.prod(sizes).bit_length() - bits)
         self._keys, self._directory = _index(keys, self._shift, math.prod(sizes))
 
     def __len__(self) -> int:

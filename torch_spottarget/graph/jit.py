@@ -42,7 +42,9 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:
     """A contiguous CPU view or copy of ``tensor``, so that a kernel is compiled for one layout."""
-    return tensor.detach().to("cpu", dtype).contiguous().numpy()
+    if not tensor.is_cpu or (dtype is not None and tensor.dtype != dtype):
+        tensor = tensor.to("cpu", dtype)
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def ids(tensor: Tensor) -> Array:

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import Graph
 from torch_spottarget.graph.triples import triple_set, with_inverses
+from torch_spottarget.loader.shuffling import with_lean_shuffle
 from torch_spottarget.ops.one_shot import Ratio
 from torch_spottarget.transforms.one_shot_subgraph import OneShotSubgraph
 
@@ -51,10 +52,17 @@ class OneShotLoader(torch.utils.data.DataLoader[int]):
             facts = self._subgraphs.facts
             every = torch.cat([facts.triples, self._check("known", known, (3,))], 1)
             self._known = triple_set(with_inverses(every, facts.num_relations))
+        if self._subgraphs.device.type != "cpu" and kwargs.get("num_workers"):
+            raise ValueError("'num_workers' must be 0 where 'device' samples on a GPU")
         if seed is not None:
             kwargs.setdefault("generator", generator(seed))
         positions: Any = range(self.queries.size(1))
-        super().__init__(positions, batch_size, collate_fn=self._collate, **kwargs)
+        super().__init__(
+            positions,
+            batch_size,
+            collate_fn=self._collate,
+            **with_lean_shuffle(kwargs, len(positions)),
+        )
 
     def _check(self, name: str, value: Any, rows: tuple[int, ...]) -> Tensor:
         value = torch.as_tensor(value)

@@ -27,6 +27,7 @@ from torch_spottarget.graph.stores import (
 )
 from torch_spottarget.loader.buffers import Buffers
 from torch_spottarget.loader.sampler import SpotTargetSampler
+from torch_spottarget.loader.shuffling import with_lean_shuffle
 
 _SAMPLER_OPTIONS = (
     *("replace", "subgraph_type", "disjoint", "time_attr", "temporal_strategy", "weight_attr"),
@@ -114,7 +115,7 @@ class SpotTargetLoader(LinkLoader):
             (self.key, pairs_cpu) if graph.is_hetero else pairs_cpu,
             edge_label,
             edge_label_time,
-            **kwargs,
+            **with_lean_shuffle(kwargs, pairs_cpu.size(1)),
         )
 
     def filter_fn(self, out: SamplerOutput | HeteroSamplerOutput) -> Graph:

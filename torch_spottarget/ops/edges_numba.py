@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel, thread_map
@@ -28,6 +29,10 @@ from torch_spottarget.ops.simd import (
     store,
     total,
 )
+
+_NO_ROWS = {
+    dtype: torch.empty(0, 1, dtype=dtype).numpy() for dtype in (torch.float32, torch.float64)
+}
 
 
 def scatter(
@@ -86,7 +91,7 @@ def logits_backward(
 def _matrix(tensor: Tensor | None, like: Tensor, heads: int = 1) -> Array:
     """``[N, heads * C]`` as an ``[N * heads, C]`` array, and ``None`` as one without rows."""
     if tensor is None:
-        return like.new_empty(0, 1).numpy()
+        return _NO_ROWS[like.dtype]
     return array(tensor).reshape(-1, tensor.size(-1) // heads)
 
 

@@ -8,6 +8,7 @@ import torch_geometric.typing
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import MAX_NODES, Adjacency
+from torch_spottarget.ops.ppr_sweeps import sample_for_cutoff
 
 
 class SparseSolver:
@@ -68,7 +69,9 @@ class Products:
         return ((self.state - old).abs_() / torch.maximum(old, floor)).sum(0)
 
     def cutoff(self, k: int) -> Tensor:
-        return self.scores().topk(k, sorted=False).values.amin(1)
+        stride, wanted = sample_for_cutoff(k)
+        sample = self.state[::stride].t()
+        return sample.topk(min(wanted, sample.size(1)), sorted=False).values.amin(1)
 
     def scores(self) -> Tensor:
         return self.state.t().contiguous()

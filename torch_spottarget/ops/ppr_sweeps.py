@@ -23,6 +23,13 @@ from torch_spottarget.ops.simd import (
 )
 
 
+def sample_for_cutoff(k: int) -> tuple[int, int]:
+    """A stride over the nodes, and the rank in that sample of a score a little below the k-th."""
+    # About 128 of the top k are in the sample; 40% more is 4 standard deviations of margin.
+    stride = max(1, k // 128)
+    return stride, k if stride == 1 else int(1.4 * k / stride)
+
+
 class SweepSolver:
     """The graph in degree order."""
 
@@ -66,9 +73,7 @@ class Sweeps:
         return torch.from_numpy(self._run(1, self._lanes(array(floor), 1))[0, : self.size])
 
     def cutoff(self, k: int) -> Tensor:
-        # About 128 of the top k are in the sample; 40% more is 4 standard deviations of margin.
-        stride = max(1, k // 128)
-        wanted = k if stride == 1 else int(1.4 * k / stride)
+        stride, wanted = sample_for_cutoff(k)
         floor = _cutoff(self.state, self.solver.degree, stride, wanted, self.zero)
         return torch.from_numpy(floor[0, : self.size])
 

@@ -261,7 +261,7 @@ class KGCompleter(Estimator):
             self._cache["everything"] = self.extractor(facts), known
         return self._cache["everything"]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _rank(
         self, node: int, relation: int, side: int, others: Tensor | None, k: int
     ) -> tuple[Tensor, Tensor]:

@@ -109,7 +109,8 @@ class BoundSampler:
 
     def __init__(self, facts: TripleIndex, budget: Budget, features: bool, device: Any) -> None:
         budget.limits(facts)
-        self.facts, self._options = facts, (budget, features, device)
+        self.facts, self.device = facts, torch.device(device)
+        self._options = budget, features, self.device
 
     def check(self, columns: Any, names: tuple[str, str, str]) -> Tensor:
         """Heads, relations and perhaps answers, as checked ``[2, Q]`` or ``[3, Q]`` queries."""
