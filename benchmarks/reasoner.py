@@ -75,7 +75,7 @@ for choices in spaces:
             )
     runners = {name: partial(train, forward, model, batch) for name, forward in forms.items()}
     report(
-        " ".join(["training", *choices.values()]), race(runners, 1 if choices else 5), args.queries
+        " ".join(["training", *choices.values()]), race(runners, 3 if choices else 5), args.queries
     )
 stream = iter(loader)
 print(f"sampling: {race({'': lambda: next(stream)})[''] * 1000 / args.queries:.2f} ms a query")

@@ -42,3 +42,15 @@ def test_survives_failed_trials_and_an_interruption(tmp_path, monkeypatch):
     states = [trial["state"] for trial in search(tmp_path, resume=True)["trials"]]
     assert states[:4] == ["complete", "fail", "fail", "fail"] and len(states) == 5
     assert st.load(tmp_path).record.finished
+
+
+@pytest.mark.parametrize("gain, changes", [(0.001, False), (0.2, True)])
+def test_the_defaults_yield_only_to_a_clear_gain(tmp_path, monkeypatch, gain, changes):
+    tasks = []
+
+    def validate(task):
+        tasks.extend([task] * (task not in tasks))
+        return 0.5 + gain * (len(tasks) == 2)
+
+    monkeypatch.setattr(KGTask, "validate", validate)
+    assert bool(search(tmp_path, trials=2)["best"]) == changes

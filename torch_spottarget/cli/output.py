@@ -20,9 +20,9 @@ _NAMES = re.compile(r"(?<!is )(?<!got )'(\w+)'|\b(\w+_column)=")
 
 def speaks() -> bool:
     """Under ``torchrun``, only the first rank prints results and writes files."""
-    from torch_spottarget.tasks.distributed import Team
+    from torch_spottarget.tasks.distributed import is_first
 
-    return Team.join().rank == 0
+    return is_first()
 
 
 def show(result: Any, as_json: bool) -> None:

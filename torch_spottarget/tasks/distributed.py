@@ -33,7 +33,7 @@ class Team:
     def join() -> "Team":
         """The process group that exists, or that ``torchrun`` describes; else this process."""
         if not (dist.is_available() and dist.is_initialized()):
-            if "MASTER_ADDR" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) < 2:
+            if not _launched():
                 return Team()
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             dist.init_process_group(backend, timeout=_LONGEST_WAIT)
@@ -94,12 +94,22 @@ class Team:
 ALONE = Team()
 
 
+def is_first() -> bool:
+    """Whether this process is alone, or the first that ``torchrun`` started. It waits for none."""
+    return not _launched() or os.environ["RANK"] == "0"
+
+
 def own_device(device: torch.device) -> torch.device:
     """Under ``torchrun``, a plain ``cuda`` is the GPU of this rank."""
     if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     return device
+
+
+def _launched() -> bool:
+    described = {"MASTER_ADDR", "RANK", "WORLD_SIZE"} <= os.environ.keys()
+    return described and int(os.environ["WORLD_SIZE"]) > 1
 
 
 @contextmanager

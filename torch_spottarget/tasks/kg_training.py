@@ -92,15 +92,10 @@ class KGTask:
         self.steps_per_round = max(1, min(facts.num_triples // 200, 4096) // self.batch_size)
         self.round = -1
 
-        most = (
-            10 * training.time_limit
-            if training.time_limit
-            else (training.max_steps or 0) * self.batch_size / 30
-        )
         self.val = with_inverses(val, count)
         self.val_known = triple_set(with_inverses(torch.cat([facts.triples, val], 1), count))
         chosen = torch.randperm(self.val.size(1), generator=generator(training.seed, 2))
-        self.val = self.val[:, chosen[: min(max(int(most), 64), 8192)]]
+        self.val = self.val[:, chosen[: validation_size(training, self.batch_size)]]
 
     def step(self, number: int) -> float:
         round_, offset = divmod(number, self.steps_per_round)
@@ -157,6 +152,12 @@ class KGTask:
             self.team,
         )
         return rank_metrics(torch.cat(ranks))["mrr"]
+
+
+def validation_size(training: Training, batch_size: int) -> int:
+    """The most queries that one validation asks, so that it takes a small share of the budget."""
+    steps, seconds = training.max_steps or 0, training.time_limit
+    return min(max(int(10 * seconds if seconds else steps * batch_size / 30), 64), 8192)
 
 
 def _focused(train: Tensor, val: Tensor, num_relations: int) -> Tensor:

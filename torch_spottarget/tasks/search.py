@@ -24,10 +24,11 @@ from torch_spottarget.metrics.ranks import NaNScore
 from torch_spottarget.nn.architecture import CHOICES
 from torch_spottarget.tasks.distributed import ALONE
 from torch_spottarget.tasks.kg_completer import KGCompleter
+from torch_spottarget.tasks.kg_training import validation_size
 from torch_spottarget.tasks.progress import Reporter
 from torch_spottarget.tasks.ratio_search import tune_ratios
 from torch_spottarget.tasks.runs import check_free, fingerprint
-from torch_spottarget.tasks.training import Record
+from torch_spottarget.tasks.training import Record, Training
 
 JOURNAL = "search.jsonl"
 SPACE: dict[str, Any] = {
@@ -39,6 +40,7 @@ SPACE: dict[str, Any] = {
     "lr": (1e-3, 2e-3, 4e-3, 5e-3, 1e-2),
 }
 _TRIALS, _FINAL = 0.45, 0.45  # Shares of the budget. The ratios get the rest.
+_LUCK = 0.25  # About the spread of one query's reciprocal rank between two similar models.
 
 
 class Search(Tabular, dict[str, Any]):
@@ -146,6 +148,7 @@ class _Predictors:
         self.fixed, self.budget, self.reporter = fixed, budget, reporter
         self.most = trials or (99 if budget["time_limit"] else 9)
         self.each = _share(budget, _TRIALS / (trials or 9))
+        self.validated = validation_size(Training(**self.each), base.settings["batch_size"])
         self.graph = _without_test(base.graph)
         self.defaults = {name: base.settings[name] for name in SPACE if name not in fixed}
         self.team = team = base.team
@@ -185,10 +188,14 @@ class _Predictors:
         return team.first(self._choose)
 
     def _choose(self) -> dict[str, Any]:
+        """The best trial's settings; the defaults, unless it beats them by more than luck."""
         study = self.study
         if "best" not in study.user_attrs:
             done = study.get_trials(states=[TrialState.COMPLETE])
-            study.set_user_attr("best", _settings(study.best_params) if done else {})
+            asked = min(self.validated, 2 * len(self.graph.splits["val"]))
+            bars = [(t.value or 0) + _LUCK / asked**0.5 for t in done if t.params == self.defaults]
+            better = done and study.best_value > max(bars, default=0)
+            study.set_user_attr("best", _settings(study.best_params) if better else {})
         return study.user_attrs["best"]
 
     def _trial(self, trial: optuna.Trial) -> float:
