@@ -22,6 +22,7 @@ from torch_spottarget.graph.jit import Array, ids
 from torch_spottarget.graph.links import Links
 from torch_spottarget.graph.stores import EDGE, NODE, EdgeType, Graph, GraphView
 from torch_spottarget.leakage.exclusion import Exclusion
+from torch_spottarget.loader.buffers import Buffers
 from torch_spottarget.loader.seeds import Seeds
 from torch_spottarget.ops.neighbor_sampling import NOTHING, Neighbors, NodeTable
 
@@ -99,6 +100,7 @@ class SpotTargetSampler(BaseSampler):
             for key, links in graph.links.items()
         }
         self._seed, self._calls = seed, 0
+        self._buffers = {key: [Buffers() for _ in range(3)] for key in graph.links}
         self._spare_slots: list[dict[str, Array]] = []
 
     @property
@@ -201,7 +203,7 @@ class _Growth:
             hops = {other: [self._expand(other, slice(0, None), -1, grow=False)] for other in hops}
 
         row, col, edge = (
-            {k: torch.from_numpy(np.concatenate([NOTHING, *(h[i] for h in hops[k])])) for k in hops}
+            {k: sampler._buffers[k][i].join([NOTHING, *(h[i] for h in hops[k])]) for k in hops}
             for i in range(3)
         )
         node = {kind: torch.from_numpy(table.keys) for kind, table in tables.items()}

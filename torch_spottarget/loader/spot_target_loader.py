@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.loader import LinkLoader
@@ -107,7 +106,7 @@ class SpotTargetLoader(LinkLoader):
         if device is not None:
             kwargs["filter_per_worker"] = False  # A forked worker cannot use CUDA.
         self._edge_attributes = {key: graph.edge_attributes(key) for key in graph.links}
-        self._buffers = {kind: Buffers() for kind in graph.num_nodes}
+        self._buffers = {kind: Buffers() for kind in (*graph.num_nodes, *graph.links)}
         pairs_cpu = edge_label_index.cpu()
         super().__init__(
             data,
@@ -136,7 +135,7 @@ class SpotTargetLoader(LinkLoader):
         for key, store in edges.items():
             row, col = by_type(out.row, EDGE)[key], by_type(out.col, EDGE)[key]
             e_id = by_type(out.edge, EDGE).get(key)
-            edge_index = torch.from_numpy(np.stack([row.numpy(), col.numpy()]))
+            edge_index = self._buffers[key].join([row.numpy(), col.numpy()]).view(2, len(row))
             if "adj_t" in store:
                 size = len(node[key[0]]), len(node[key[2]])
                 order = (col * size[0] + row).argsort(stable=True)
