@@ -169,6 +169,8 @@ class KGCompleter(Estimator):
             else "triple",
             "max_steps": steps,
             "lr": lr,
+            # Validation stays flat until the rate has fallen, so a plateau is no reason to stop.
+            "patience": max(1, round(0.8 * given.get("validations", 10))),
             # A weight fades over about one pass, so small graphs are held more firmly.
             "weight_decay": min(max(size / (lr * 2 * len(train)), 0.05), 0.6),
         }
