@@ -11,8 +11,17 @@ from torch_spottarget.tasks.ratio_search import tune_ratios
 args = start(__doc__, graph="umls", seconds=120, run="")
 if args.run:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    for name, figures in tune_ratios(st.load(args.run), None, None)[1].items():
-        row(name, f"{figures['nodes']} nodes", f"{figures['triples']} triples", figures["mrr"])
+    trained = st.load(args.run)
+    tuned, stages = tune_ratios(trained, None, None)
+    row("", "nodes", "triples", "validation MRR", "filtered by the test split too")
+    for (name, figures), model in zip(stages.items(), (trained, tuned), strict=True):
+        row(
+            name,
+            figures["nodes"],
+            figures["triples"],
+            figures["mrr"],
+            model.evaluate("val")["metrics"]["mrr"],
+        )
 else:
     graph = st.read_graph(data(args.graph))
     models = {"defaults": st.KGCompleter().fit(graph, args.seconds, progress=False)}

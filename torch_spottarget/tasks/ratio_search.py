@@ -5,6 +5,7 @@ queries tries a size for all relations at once, and each relation then picks its
 """
 
 import time
+from functools import cached_property
 from typing import Any
 
 import optuna
@@ -22,6 +23,7 @@ from torch_spottarget.tasks.kg_training import as_triples, map_batches
 _SIZES = ((1, 1), (0.5, 1), (0.25, 1), (0.7, 1), (0.125, 1), (0.35, 1), (1, 0.5), (0.5, 0.25))
 _FEWEST_QUERIES = 20  # With fewer to go by, a relation keeps the trained size.
 _MOST_QUERIES = 8192
+_MOST_LOSS = 0.005  # Of a relation's MRR, counting only the queries that get worse.
 
 
 def tune_ratios(
@@ -89,8 +91,17 @@ class _Sizes:
         }
 
     def measure(self, budget: dict[str, Any]) -> Tensor:
-        """``[4, 2R]``: for each relation, the sums of queries, reciprocal ranks, nodes, triples."""
+        """``[5, 2R]``: for each relation, the sums of queries, reciprocal ranks, nodes, triples,
+        and of how far reciprocal ranks fall below those at the trained size."""
+        found = self._trained if budget == self.budget([0]) else self._by_query(budget)
+        found = torch.cat([found, (self._trained[1:2] - found[1:2]).clamp(min=0)])
+        return found.new_zeros(5, len(self.nodes)).index_add_(1, self.queries[1], found)
 
+    @cached_property
+    def _trained(self) -> Tensor:
+        return self._by_query(self.budget([0]))
+
+    def _by_query(self, budget: dict[str, Any]) -> Tensor:
         def rows(batch: Data, _: slice) -> Tensor:
             nodes = batch.ptr.diff()
             edges = torch.bincount(batch.batch[batch.edge_index[0]])
@@ -98,13 +109,15 @@ class _Sizes:
             return torch.stack([torch.ones_like(rank), 1 / rank, nodes, (edges - nodes) / 2]).cpu()
 
         extractor = self.model.with_budget(**budget).extractor(self.facts)
-        found = torch.cat(map_batches(rows, extractor, self.queries, self.known), 1)
-        return found.new_zeros(4, len(self.nodes)).index_add_(1, self.queries[1], found)
+        return torch.cat(map_batches(rows, extractor, self.queries, self.known), 1)
 
 
 def _choices(tables: Tensor) -> list[list[int]]:
     """Sizes for each relation that keep the MRR, as a subgraph's price falls; smallest first."""
     count, gain, cost = tables[0, 0], tables[:, 1], tables[:, 2] + tables[:, 3] / 2
+    # Test answers are not filtered here, so cutting them out looks like a gain and can hide a
+    # loss. Losses are therefore bounded on their own.
+    cost = cost.masked_fill(tables[:, 4] > _MOST_LOSS * count, torch.inf)
     out: list[list[int]] = []
     for price in torch.logspace(-0.5, -3, 20, dtype=torch.float64) * gain[0].sum() / cost[0].sum():
         choice = (gain - price * cost).argmax(0) * (count >= _FEWEST_QUERIES)
@@ -114,5 +127,5 @@ def _choices(tables: Tensor) -> list[list[int]]:
 
 
 def _figures(table: Tensor) -> dict[str, float]:
-    _, mrr, nodes, triples = (table.sum(1) / table[0].sum()).tolist()
+    _, mrr, nodes, triples, _ = (table.sum(1) / table[0].sum()).tolist()
     return {"mrr": mrr, "nodes": round(nodes), "triples": round(triples)}
