@@ -53,4 +53,5 @@ def test_the_defaults_yield_only_to_a_clear_gain(tmp_path, monkeypatch, gain, ch
         return 0.5 + gain * (len(tasks) == 2)
 
     monkeypatch.setattr(KGTask, "validate", validate)
-    assert bool(search(tmp_path, trials=2)["best"]) == changes
+    result = search(tmp_path, trials=2)
+    assert (result["trials"][1]["changes"].items() <= result["best"].items()) == changes

@@ -195,7 +195,7 @@ class _Predictors:
             asked = min(self.validated, 2 * len(self.graph.splits["val"]))
             bars = [(t.value or 0) + _LUCK / asked**0.5 for t in done if t.params == self.defaults]
             better = done and study.best_value > max(bars, default=0)
-            study.set_user_attr("best", _settings(study.best_params) if better else {})
+            study.set_user_attr("best", _settings(study.best_params if better else self.defaults))
         return study.user_attrs["best"]
 
     def _trial(self, trial: optuna.Trial) -> float:
