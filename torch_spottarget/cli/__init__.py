@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 
 from torch_spottarget.cli.commands import app
 
@@ -14,4 +15,9 @@ def main() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for parameter, megabytes in ((trim_threshold, 512), (top_pad, 128), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
-    app(prog_name="spottarget")
+    try:
+        app(prog_name="spottarget")
+    except SystemExit as end:
+        if ranks := sys.modules.get("torch_spottarget.tasks.distributed"):
+            ranks.leave(end.code or 0)
+        raise

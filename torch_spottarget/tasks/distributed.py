@@ -6,6 +6,7 @@ shared out, so the summed gradients are those of a single process too.
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,6 +98,14 @@ ALONE = Team()
 def is_first() -> bool:
     """Whether this process is alone, or the first that ``torchrun`` started. It waits for none."""
     return not _launched() or os.environ["RANK"] == "0"
+
+
+def leave(status: int) -> None:
+    """Ends a rank at once. Under torch 2.7, a job has hung in teardown after its work was done."""
+    if dist.is_available() and dist.is_initialized():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 def own_device(device: torch.device) -> torch.device:
