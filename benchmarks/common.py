@@ -1,9 +1,9 @@
 """What the benchmarks share: data, timing and tables."""
 
 import argparse
+import itertools
 import os
 import platform
-import resource
 import statistics
 import time
 from pathlib import Path
@@ -32,15 +32,11 @@ def data(name):
     return Path(os.environ["SPOTTARGET_DATA"]) / name
 
 
-def race(runners, rounds=5, warm_up=True, pause=0):
-    """The median seconds of each runner. They take turns, so that noise hits all alike.
-
-    A ``pause`` lets OpenMP's threads, which spin for a while after a torch op, free their cores.
-    """
+def race(runners, rounds=5, warm_up=True):
+    """The median seconds of each runner. They take turns, so that noise hits all alike."""
     seconds = {name: [] for name in runners}
     for _ in range(rounds + warm_up):
         for name, run in runners.items():
-            time.sleep(pause)
             started = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - started)
@@ -63,9 +59,9 @@ def row(*cells):
     )
 
 
-def peak_memory():
-    """Of this process so far, on Linux."""
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
+def memory(field="VmHWM"):
+    """In GB, on Linux. By default the peak of this process so far."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 2**20
 
 
 def skewed_edges(num_sources, num_targets, count, seed=0):
@@ -96,20 +92,32 @@ def simple(edge_index):
     """Both directions of each pair, without loops and copies."""
     size = int(edge_index.max()) + 1
     u, v = edge_index[:, edge_index[0] != edge_index[1]]
-    keys = torch.cat([u * size + v, v * size + u]).unique()
+    keys = torch.from_numpy(np.sort(torch.cat([u * size + v, v * size + u]).numpy()))
+    keys = keys.unique_consecutive()
     return torch.stack([keys // size, keys % size])
 
 
-def large_graphs():
-    """Name, undirected edges and number of nodes."""
-    crawl = np.loadtxt(data("cnr-2000") / "edges.tsv.gz", dtype=np.int64).T
-    yield "cnr-2000", simple(torch.from_numpy(crawl)), 325_557
-    order = torch.randperm(200_000, generator=torch.Generator().manual_seed(0))
-    ends = torch.rand(2, 1_000_000, generator=torch.Generator().manual_seed(1)) ** 2 * 200_000
-    yield "skewed", simple(order[ends.long()]), 200_000
+def overlap(index, exact):
+    """The mean share of the exact top-k that ``[Q, k]`` nodes hold, given all ``exact`` scores."""
+    k, scores = index.size(1), exact.gather(1, index.clamp(min=0)) * (index >= 0)
+    found = (scores > 0) & (scores >= exact.topk(k).values[:, -1:] * (1 - 1e-5))
+    return float((found.sum(1) / (exact > 0).sum(1).clamp(max=k)).mean())
 
 
-def batches(loader, count):
-    """A runner that takes the next ``count`` batches."""
-    stream = iter(loader)
-    return lambda: [next(stream) is None for _ in range(count)]
+def endless(loader):
+    while True:
+        yield from loader
+
+
+def stepper(model):
+    """The training step of a prepared estimator, without the validations of ``fit``."""
+    task, numbers = model.task(), itertools.count()
+    optimizer = torch.optim.AdamW(model.model.parameters(), 1e-4, fused=True)
+    model.model.train()
+
+    def step():
+        optimizer.zero_grad()
+        task.step(next(numbers))
+        optimizer.step()
+
+    return step

@@ -26,6 +26,7 @@ def messy_triples():
 def test_hiding_equals_rebuilding(local, any_relation, seed, monkeypatch):
     if local:
         monkeypatch.setattr(ppr, "LARGE_GRAPH", 0)
+        monkeypatch.setattr(ppr, "MANY_NODES", 0)
         monkeypatch.setattr(ppr, "LARGE_AGAINST_K", 1)
     torch.manual_seed(seed)
     triples = messy_triples()

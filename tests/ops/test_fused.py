@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_spottarget.ops import edges_torch, fusing
+from torch_spottarget.graph import threads
+from torch_spottarget.ops import dense, edges_torch
 from torch_spottarget.ops.aggregate import aggregate
 from torch_spottarget.ops.attention import edge_logits
 from torch_spottarget.ops.gru import gru_step
@@ -28,7 +29,7 @@ def version(request, monkeypatch, two_threads):
     monkeypatch.setenv("SPOTTARGET_KERNELS", "auto" if request.param in NUMBA else request.param)
     monkeypatch.setattr(edges_torch, "_BLOCK", 10_000)
     if request.param == "threads":
-        monkeypatch.setattr(fusing, "_GRAIN", 1)
+        monkeypatch.setattr(threads, "_GRAIN", 1)
     with torch.device("cpu" if request.param in NUMBA else GPU):
         yield
 
@@ -107,3 +108,14 @@ def test_the_triton_kernels_compile_for_sm_90():
     assert done.returncode == 0, done.stderr
     compiled = {line.split()[0] for line in done.stdout.splitlines()}
     assert compiled == {"_scatter", "_scatter_backward", "_logits", "_logits_backward"}
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 40), (48, 16)])
+@pytest.mark.parametrize("has_bias, added", [(False, None), (True, None), (False, 70), (True, 131)])
+@pytest.mark.parametrize("version", NUMBA, indirect=True)
+def test_linear(version, monkeypatch, shape, has_bias, added):
+    monkeypatch.setattr(dense, "_WIDE", True)
+    monkeypatch.setattr(dense, "_FEWEST_PRODUCTS", 0)
+    x, weight, bias, plus = leaves((131, shape[1]), shape, shape[:1], (added or 0, shape[0]))
+    given = x, weight, bias if has_bias else None, plus if added else None
+    assert_same(lambda f: dense.linear(*given, f), [t for t in given if t is not None])

@@ -23,7 +23,7 @@ def figures():
     cases["reasoner"] = st.KGCompleter(max_nodes=16), family_graph()
     for name, (model, graph) in cases.items():
         model.prepare(graph)
-        loss = model._task().step(0)
+        loss = model.task().step(0)
         gradients = {key: p.grad for key, p in model.model.named_parameters()}
         out[name] = {"loss": loss, "gradients": gradients, "evaluation": dict(model.evaluate())}
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, ids, kernel, spans, thread_map
+from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.graph.threads import spans, thread_map
 
 _UNTYPED = np.empty(0, np.int64)
 

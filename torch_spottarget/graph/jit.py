@@ -1,25 +1,14 @@
-"""How kernels are compiled, fed and spread over threads.
+"""How kernels are compiled and fed. They are serial, and release the GIL for ``thread_map``."""
 
-Kernels are serial and release the GIL, and threads come from a pool made per call. numba's
-``parallel=True`` and a module-level pool both hang or kill forked ``DataLoader`` workers.
-"""
-
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
-R = TypeVar("R")
 Array = np.ndarray
-
-_thread = threading.local()
 
 
 def kernel(function: Callable[..., Any], inline: bool = False) -> Any:
@@ -50,60 +39,6 @@ def array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:
 def ids(tensor: Tensor) -> Array:
     """``tensor`` as a contiguous int64 array."""
     return array(tensor, torch.int64)
-
-
-def num_threads() -> int:
-    """torch's thread count, or 1 inside :func:`thread_map`, whose threads are all busy."""
-    return 1 if getattr(_thread, "busy", False) else torch.get_num_threads()
-
-
-def thread_map(function: Callable[[T], R], items: Iterable[T], threads: int = 0) -> list[R]:
-    """``[function(item) for item in items]``, on :func:`num_threads` threads unless told."""
-    jobs = list(items)
-    workers = min(threads or num_threads(), len(jobs))
-    if workers <= 1:
-        return [function(job) for job in jobs]
-
-    results: list[Any] = [None] * len(jobs)
-    queue = iter(range(len(jobs)))
-
-    def work() -> None:
-        _thread.busy = True
-        try:
-            for i in queue:
-                results[i] = function(jobs[i])
-        finally:
-            _thread.busy = False
-            for _ in queue:  # After an error or Ctrl-C, leave the others nothing to start.
-                pass
-
-    with ThreadPoolExecutor(workers - 1) as pool:
-        helpers = [pool.submit(work) for _ in range(workers - 1)]
-        work()
-        for helper in helpers:
-            helper.result()
-    return results
-
-
-@contextmanager
-def own_threads() -> Iterator[int]:
-    """Takes torch's threads for :func:`thread_map`, and yields their number.
-
-    Whole shards of a batch side by side scale better than each small op spread over all cores.
-    """
-    threads = num_threads()
-    if threads > 1:
-        torch.set_num_threads(1)
-    try:
-        yield threads
-    finally:
-        if threads > 1:
-            torch.set_num_threads(threads)
-
-
-def spans(total: int, size: int) -> list[slice]:
-    """Cuts ``range(total)`` into slices of at most ``size``."""
-    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 @kernel

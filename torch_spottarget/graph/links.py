@@ -73,11 +73,6 @@ def sort(keys: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
 
 
-def argsort(keys: Tensor) -> Tensor:
-    """The order that :func:`sort` gives to distinct keys."""
-    return torch.from_numpy(keys.numpy().argsort()) if keys.is_cpu else keys.argsort()
-
-
 def time_dtype(a: Tensor, b: Tensor) -> torch.dtype:
     """The type in which to compare times: the coarser float, so that equal times stay equal."""
     floats = [t.dtype for t in (a, b) if t.is_floating_point()]

@@ -72,7 +72,7 @@ class TripleIndex:
     """
 
     def __init__(self, triples: Tensor, num_nodes: int, num_relations: int) -> None:
-        self.triples, self.hidden = triples.cpu(), torch.empty(3, 0, dtype=torch.long)
+        self.triples, self.hidden = triples.cpu().contiguous(), torch.empty(3, 0, dtype=torch.long)
         self.num_nodes, self.num_relations = num_nodes, num_relations
         both = Adjacency.both_ways(self.triples[::2], num_nodes)
         self.neighbors = Masked.whole(both.simple())

@@ -11,6 +11,7 @@ from torch_spottarget.graph.checks import check_count
 from torch_spottarget.nn.encoder import Encoder
 from torch_spottarget.ops.aggregate import aggregate
 from torch_spottarget.ops.attention import edge_logits
+from torch_spottarget.ops.dense import linear
 
 
 class GATv2(Encoder):
@@ -38,7 +39,8 @@ class GATv2(Encoder):
         loops = torch.arange(num_out, device=x.device).expand(2, -1)
         is_loop = edge_index[0] == edge_index[1]
         edges = torch.cat([edge_index[:, ~is_loop] if is_loop.any() else edge_index, loops], 1)
-        left, right = conv.lin_l(x), conv.lin_r(x[:num_out])
+        left = linear(x, conv.lin_l.weight, conv.lin_l.bias, fused=self.fused)
+        right = linear(x[:num_out], conv.lin_r.weight, conv.lin_r.bias, fused=self.fused)
         logits = edge_logits(
             left, right, edges[0], edges[1], conv.att[0], conv.negative_slope, self.fused
         )

@@ -8,6 +8,7 @@ from torch_geometric.nn import GCNConv
 
 from torch_spottarget.nn.encoder import Encoder, project_first
 from torch_spottarget.ops.aggregate import aggregate
+from torch_spottarget.ops.dense import linear
 
 
 class GCN(Encoder):
@@ -51,7 +52,7 @@ def convolve(
 ) -> Tensor:
     """The first ``num_out`` rows of ``conv``, given what :func:`normalize` returned."""
     early = project_first(x, num_out, edge_index.size(1), conv.out_channels)
-    x = conv.lin(x) if early else x
+    x = linear(x, conv.lin.weight, fused=fused) if early else x
     out = aggregate(x, edge_index, num_out, weight=weights[0][: edge_index.size(1)], fused=fused)
     out = out.addcmul(x[:num_out], weights[1][:num_out])
-    return (out if early else conv.lin(out)) + conv.bias
+    return out + conv.bias if early else linear(out, conv.lin.weight, conv.bias, fused=fused)

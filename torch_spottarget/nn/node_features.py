@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from torch_spottarget.graph.checks import check_ids
 from torch_spottarget.ops.aggregate import aggregate
 from torch_spottarget.ops.candidates import level_counts
+from torch_spottarget.ops.dense import linear
 from torch_spottarget.ops.guide import NUM_HINTS
 from torch_spottarget.ops.traversal import HopOrder
 
@@ -45,6 +46,5 @@ class NodeFeatures(torch.nn.Module):
         )
         entries = relation, order.new_id.index_select(0, batch.profile_index)
         weight = batch.profile_count.log1p().to(x.dtype).view(len(relation), 1)
-        return self.scalars(x) + aggregate(
-            self.profile, entries, len(x), weight=weight, fused=self.fused
-        )
+        counted = aggregate(self.profile, entries, len(x), weight=weight, fused=self.fused)
+        return linear(x, self.scalars.weight, self.scalars.bias, counted, self.fused)

@@ -16,8 +16,9 @@ from torch_spottarget.nn.nbfnet_conv import NBFNetConv
 from torch_spottarget.nn.node_features import NodeFeatures
 from torch_spottarget.nn.red_gnn_conv import REDGNNConv
 from torch_spottarget.nn.relational_conv import RelationalConv, check_queries
-from torch_spottarget.ops.aggregate import aggregate, gather_rows
+from torch_spottarget.ops.aggregate import aggregate, gather_rows, scale_rows
 from torch_spottarget.ops.candidates import level_counts
+from torch_spottarget.ops.dense import linear, padded
 from torch_spottarget.ops.gru import gru_step
 from torch_spottarget.ops.traversal import HopOrder, hop_order
 
@@ -90,21 +91,16 @@ class OneShotReasoner(torch.nn.Module):
         features = None if self.features is None else self.features(batch, order)
         states = self._propagate(order, edge_type, query_type, graph, features, generator)
 
-        h = torch.cat([_pad(h, count) for h in states], 1) if a.concat else _pad(states[-1], count)
-        head = h[: len(heads)]
-        if self.readout is None:
-            logits = torch.linalg.vecdot(h, gather_rows(head, graph, self.fused))
-        else:
-            logits = self.readout(h).view(-1)
-        if a.mlp_readout:
-            hidden = self.mlp_state(h)
-            if features is not None:
-                query = gather_rows(
-                    self.query(query_type) + self.query_from_head(head), graph, self.fused
-                )
-                hidden = hidden + self.mlp_features(features * query)
-            logits = logits + self.mlp_out(hidden.relu_()).view(-1)
-        logits = logits.index_select(0, order.new_id)
+        rows = count if a.mlp_readout else order.num_nodes[-1]  # Any others have no state.
+        h = (
+            torch.cat([padded(h, rows) for h in states], 1)
+            if a.concat
+            else padded(states[-1], rows)
+        )
+        logits = self._read_out(h, query_type, graph[:rows], features)
+        if self.fused and logits.requires_grad:  # A softmax gives denormal numbers, which are slow.
+            logits.register_hook(lambda grad: None if grad is None else F.hardshrink(grad, 1e-16))
+        logits = F.pad(logits, (0, count - rows)).index_select(0, order.new_id)
         if self.prior is None:
             return logits
         cell = batch.batch * batch.num_levels + batch.node_level
@@ -162,9 +158,7 @@ class OneShotReasoner(torch.nn.Module):
         for layer, conv in enumerate(self.convs):
             near, reached = slice(order.num_edges[layer]), order.num_nodes[layer + 1]
             edges = order.edge_index[:, near], edge_type[near], query_type, slot[near]
-            u = x = conv.propagate(h, *edges, reached)
-            if a.shortcut:
-                u = x = u + _pad(h, reached)
+            u = x = conv.propagate(h, *edges, reached, a.shortcut)
             if features is not None:
                 x = self.norms[layer](x) + features[:reached]
             if self.mixers and layer >= _FIRST_MIXING_LAYER:
@@ -184,6 +178,23 @@ class OneShotReasoner(torch.nn.Module):
             states.append(memory := h)
         return states
 
+    def _read_out(
+        self, h: Tensor, query_type: Tensor, graph: Tensor, features: Tensor | None
+    ) -> Tensor:
+        head, fused = h[: len(query_type)], self.fused
+        if self.readout is None:
+            logits = scale_rows(h, head, graph, fused).sum(1)
+        else:
+            logits = self.readout(h).view(-1)
+        if not self.architecture.mlp_readout:
+            return logits
+        if features is not None:
+            query = self.query(query_type) + self.query_from_head(head)
+            features = scale_rows(features, query, graph, fused)
+            features = linear(features, self.mlp_features.weight, fused=fused)
+        hidden = linear(h, self.mlp_state.weight, self.mlp_state.bias, features, fused)
+        return logits + self.mlp_out(hidden.relu_()).view(-1)
+
 
 def as_columns(batch: Data, inside: Tensor, outside: Tensor) -> Tensor:
     """Lays ``[N]`` values of nodes and ``[Q, levels]`` of levels out like ``candidate_count``."""
@@ -194,10 +205,6 @@ def as_columns(batch: Data, inside: Tensor, outside: Tensor) -> Tensor:
     cell = torch.arange(len(inside), device=inside.device) + shift.index_select(0, batch.batch)
     table = inside.new_zeros(queries * width).index_copy(0, cell, inside)
     return torch.cat([table.view(queries, width), outside], 1)
-
-
-def _pad(h: Tensor, rows: int) -> Tensor:
-    return h if len(h) == rows else torch.cat([h, h.new_zeros(rows - len(h), h.size(1))])
 
 
 def _conv(a: Architecture, num_relations: int, fused: bool) -> RelationalConv:

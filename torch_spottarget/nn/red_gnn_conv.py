@@ -9,6 +9,7 @@ from torch.nn import Linear
 from torch_spottarget.graph.checks import check_count
 from torch_spottarget.nn.relational_conv import RelationalConv
 from torch_spottarget.ops.attention import edge_logits
+from torch_spottarget.ops.dense import linear
 
 
 class REDGNNConv(RelationalConv):
@@ -44,6 +45,6 @@ class REDGNNConv(RelationalConv):
     def weights(self, x: Tensor, source: Tensor, query_type: Tensor, slot: Tensor) -> Tensor:
         query = self.attn_query(self.relation(query_type))
         table = (query[:, None] + self.attn_relation(self.relation.weight)).flatten(0, 1)
-        vector = self.attn_out.weight
-        logits = edge_logits(self.attn_source(x), table, source, slot, vector, fused=self.fused)
+        own = linear(x, self.attn_source.weight, fused=self.fused)
+        logits = edge_logits(own, table, source, slot, self.attn_out.weight, fused=self.fused)
         return (logits + self.attn_out.bias).sigmoid_()

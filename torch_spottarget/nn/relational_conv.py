@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.checks import check_choice, check_count, check_edges, check_ids
 from torch_spottarget.ops.aggregate import AGGREGATIONS, MESSAGES, aggregate
+from torch_spottarget.ops.dense import linear, padded
 
 ACTIVATIONS = {"identity": torch.nn.Identity, "relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
 
@@ -82,10 +83,11 @@ class RelationalConv(torch.nn.Module):
         query_type: Tensor,
         slot: Tensor,
         num_targets: int,
+        shortcut: bool = False,
     ) -> Tensor:
         """:meth:`forward` on checked ids, for the first ``num_targets`` nodes.
 
-        ``slot`` is each edge's row in a table of queries by edge types.
+        ``slot`` is each edge's row in a table of queries by edge types. A ``shortcut`` adds ``x``.
         """
         relation = self.relations(query_type)
         out = aggregate(
@@ -99,7 +101,9 @@ class RelationalConv(torch.nn.Module):
             aggr=self.aggr,
             fused=self.fused,
         )
-        return self.act(self.update(out))
+        early = shortcut and isinstance(self.act, torch.nn.Identity)
+        out = self.act(linear(out, self.update.weight, None, x if early else None, self.fused))
+        return out + padded(x, num_targets) if shortcut and not early else out
 
     def relations(self, query_type: Tensor) -> Tensor:
         """``[2R + 1, D]``, or ``[Q, 2R + 1, D]`` where they depend on the query."""

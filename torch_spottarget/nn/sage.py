@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import SAGEConv
 
 from torch_spottarget.nn.encoder import Encoder, project_first
 from torch_spottarget.ops.aggregate import aggregate
+from torch_spottarget.ops.dense import linear
 
 
 class SAGE(Encoder):
@@ -23,11 +23,10 @@ class SAGE(Encoder):
         return SAGEConv(in_channels, out_channels)
 
     def layer(self, conv: Any, x: Tensor, edge_index: Tensor, num_out: int, shared: Any) -> Tensor:
-        own = F.linear(x[:num_out], conv.lin_r.weight, conv.lin_l.bias)
-        weight = conv.lin_l.weight
+        own = linear(x[:num_out], conv.lin_r.weight, conv.lin_l.bias, fused=self.fused)
+        weight, fused = conv.lin_l.weight, self.fused
         if project_first(x, num_out, edge_index.size(1), len(weight)):
-            return own + aggregate(
-                x @ weight.t(), edge_index, num_out, aggr="mean", fused=self.fused
-            )
-        mean = aggregate(x, edge_index, num_out, aggr="mean", fused=self.fused)
-        return own.addmm(mean, weight.t())
+            x = linear(x, weight, fused=fused)
+            return own + aggregate(x, edge_index, num_out, aggr="mean", fused=fused)
+        mean = aggregate(x, edge_index, num_out, aggr="mean", fused=fused)
+        return linear(mean, weight, plus=own, fused=fused)

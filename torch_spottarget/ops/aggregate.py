@@ -1,7 +1,7 @@
 """Gather, combine and scatter in one pass: the message passing of every layer.
 
-No ``edges x width`` tensor is ever built, forward or backward. The plain path beside it builds
-them, and is the oracle of the fused one.
+Memory does not grow with ``edges x width``, forward or backward. The plain path beside it builds
+such tensors, and is the oracle of the fused one.
 """
 
 from types import ModuleType
@@ -70,6 +70,12 @@ def gather_rows(table: Tensor, index: Tensor, fused: bool = True) -> Tensor:
     """``table[index]``, whose backward pass on CPU is several times faster than torch's."""
     rows = torch.arange(len(index), device=index.device)
     return aggregate(table, (index, rows), len(index), fused=fused)
+
+
+def scale_rows(x: Tensor, table: Tensor, index: Tensor, fused: bool = True) -> Tensor:
+    """``x * table[index]``, in one pass."""
+    rows = torch.arange(len(x), device=x.device)
+    return aggregate(x, (rows, rows), len(x), relation=table, relation_index=index, fused=fused)
 
 
 class _Aggregate(torch.autograd.Function):

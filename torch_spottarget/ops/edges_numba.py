@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel, thread_map
+from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
+from torch_spottarget.graph.threads import num_parts, thread_map
 from torch_spottarget.ops.fusing import (
     ADD,
     COPY,
@@ -16,7 +18,6 @@ from torch_spottarget.ops.fusing import (
     SUM,
     Edges,
     Inputs,
-    num_parts,
 )
 from torch_spottarget.ops.simd import (
     LANES,
@@ -110,10 +111,14 @@ def _merge(copies: list[Array]) -> None:
         copies[0] += other
 
 
-@inlined
-def owns(row: int, part: int, parts: int) -> bool:
-    """Deals blocks of 256 rows to the threads in turn, so that no two write the same row."""
-    return (row >> 8) & (parts - 1) == part
+@kernel
+def _owned(row: Array, part: int, parts: int) -> Array:
+    """The edges that write to this thread's rows. Blocks of 64 rows are dealt out evenly."""
+    out, count = np.empty(len(row) + 1, np.uint32), 0
+    for e in range(len(row)):  # No branch to mispredict, and no division.
+        out[count] = e
+        count += ((row[e] >> 6) * 40503 & 0xFFFF) * parts >> 16 == part
+    return out[:count]
 
 
 @inlined
@@ -140,9 +145,7 @@ def _scatter(
 ) -> None:
     heads = weight.shape[1]
     one, nothing = splat(x, 1), splat(x, 0)
-    for e in range(len(source)):
-        if not owns(target[e], part, parts):
-            continue
+    for e in _owned(target, part, parts):
         for head in range(heads):
             s, t, r = source[e] * heads + head, target[e] * heads + head, relation_index[e]
             scale = splat(x, weight[e, head]) if len(weight) else one
@@ -178,9 +181,7 @@ def _scatter_backward(
 ) -> None:
     heads = weight.shape[1]
     one, nothing = splat(x, 1), splat(x, 0)
-    for e in range(len(source)):
-        if not owns(source[e], part, parts):
-            continue
+    for e in _owned(source, part, parts):
         for head in range(heads):
             s, t, r = source[e] * heads + head, target[e] * heads + head, relation_index[e]
             scale = splat(x, weight[e, head]) if len(weight) else one
@@ -247,9 +248,7 @@ def _logits_backward(
     parts: int,
 ) -> None:
     heads, nothing, leak = len(vector), splat(left, 0), splat(left, slope)
-    for e in range(len(grad)):
-        if not owns(left_index[e], part, parts):
-            continue
+    for e in _owned(left_index, part, parts):
         for head in range(heads):
             a, b = left_index[e] * heads + head, right_index[e] * heads + head
             outer = splat(left, grad[e, head])

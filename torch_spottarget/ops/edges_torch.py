@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_spottarget.graph.jit import spans
+from torch_spottarget.graph.threads import spans
 from torch_spottarget.ops.fusing import ADD, COPY, MAX, MUL, SUM, Edges, Inputs
 
 _BLOCK = 1 << 24  # values

@@ -5,17 +5,9 @@ import torch
 from torch_geometric.data import Data
 
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
-from torch_spottarget.graph.jit import (
-    Array,
-    array,
-    ids,
-    kernel,
-    mix,
-    num_threads,
-    spans,
-    thread_map,
-)
+from torch_spottarget.graph.jit import Array, array, ids, kernel, mix
 from torch_spottarget.graph.links import Links, time_dtype
+from torch_spottarget.graph.threads import num_threads, spans, thread_map
 
 _UNTIMED = np.empty(0)
 

@@ -1,27 +1,26 @@
-"""What the fused autograd ops share: their arguments and their threads."""
+"""What the fused autograd ops share: their arguments and their results."""
 
+import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import num_threads
+from torch_spottarget.graph.scratch import allocate
 
 MUL, ADD, ROTATE, COPY = range(4)  # How a state meets its relation.
 SUM, MAX, COUNT_TIES = range(3)  # What happens to the messages into a node.
 Edges = tuple[Tensor, Tensor, Tensor]  # Sources, targets, and rows of the relations.
 Inputs = tuple[Tensor, Tensor | None, Tensor | None]  # States, weights and relations.
 
-# Multiply-adds below which starting a thread costs more than it saves.
-_GRAIN = 1 << 22
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    return allocate(like.dtype, like.device, *shape)
 
 
 def zeros(like: Tensor, *shape: int) -> Tensor:
-    """Zeros filled on this thread: torch's threads would spin on the cores that ours need next."""
-    if not like.is_cpu or like.element_size() < 4:
-        return like.new_zeros(shape)
-    out = like.new_empty(shape)
-    out.numpy().fill(0)
-    return out
+    return empty(like, *shape).zero_()
 
 
-def num_parts(work: int) -> int:
-    """How many threads to share ``work`` between: a power of two."""
-    return 1 << (max(1, min(num_threads(), work // _GRAIN)).bit_length() - 1)
+def added(parts: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    """The sums of the gradients that each thread has found."""
+    for other in parts[1:]:
+        torch._foreach_add_(parts[0], other)
+    return parts[0]

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from torch_spottarget.graph.jit import Array, array, inlined, kernel, spans, thread_map
-from torch_spottarget.ops.devices import kernels
-from torch_spottarget.ops.fusing import num_parts, zeros
+from torch_spottarget.graph.jit import Array, array, inlined, kernel
+from torch_spottarget.graph.threads import shares, thread_map
+from torch_spottarget.ops.dense import is_plain, padded, product
+from torch_spottarget.ops.fusing import added, empty, zeros
 from torch_spottarget.ops.simd import LANES, fma, if_greater, load, splat, store
 
 _BLOCK = 32
@@ -22,9 +22,8 @@ _BLOCK = 32
 
 def gru_step(cell: torch.nn.GRUCell, x: Tensor, state: Tensor, fused: bool = True) -> Tensor:
     """``cell(x, state)`` for ``x`` of ``[n, D]``, where ``state`` may lack its last, zero rows."""
-    single = x.dtype == state.dtype == cell.weight_ih.dtype == torch.float32
-    if not (fused and single and kernels(x.device) == "numba"):
-        return cell(x, F.pad(state, (0, 0, 0, len(x) - len(state))))
+    if not (fused and is_plain(x, state, cell.weight_ih)):
+        return cell(x, padded(state, len(x)))
     bias = torch.cat([cell.bias_ih, cell.bias_hh]).view(6, -1)
     return _Step.apply(x, state, torch.stack([cell.weight_ih, cell.weight_hh]), bias)
 
@@ -33,8 +32,8 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, state, weight, bias)
-        ctx.parts = spans(len(x), len(x) // num_parts(x.numel() * x.size(1) // 2) + 1)
-        out = x.new_empty(x.shape)
+        ctx.parts = shares(len(x), weight.numel() // 8)
+        out = empty(x, *x.shape)
         args = [array(tensor) for tensor in (x, state, weight.mT, bias, out)]
         thread_map(lambda part: _forward(*args, part.start, part.stop), ctx.parts)
         return out
@@ -43,7 +42,7 @@ class _Step(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, state, weight, bias = ctx.saved_tensors
-        grads = x.new_empty(x.shape), state.new_empty(state.shape)
+        grads = empty(x, *x.shape), empty(x, *state.shape)
         args = [array(tensor) for tensor in (x, state, weight.mT, bias, weight, grad, *grads)]
 
         def run(part: slice) -> tuple[Tensor, Tensor]:
@@ -51,8 +50,7 @@ class _Step(torch.autograd.Function):
             _backward(*args, *map(array, own), part.start, part.stop)
             return own
 
-        shares = zip(*thread_map(run, ctx.parts), strict=True)
-        return *grads, *(sum(others, first) for first, *others in shares)
+        return *grads, *added(thread_map(run, ctx.parts))
 
 
 def _lambert(depth: int) -> tuple[tuple[np.float32, ...], ...]:
@@ -81,36 +79,11 @@ def _tanh(x: Any) -> Any:
 
 
 @kernel
-def _product(a: Array, b: Array, out: Array, add: bool) -> None:
-    """``out = a @ b``, or ``out += a @ b``, with four rows of two vectors in registers."""
-    last, nothing = len(a) - 1, splat(b, 0)
-    for j in range(0, b.shape[1], 2 * LANES):
-        j1 = j + LANES
-        for i0 in range(0, len(a), 4):
-            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
-            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = nothing
-            if add:
-                p0, p1 = load(out, i0, j), load(out, i1, j)
-                p2, p3 = load(out, i2, j), load(out, i3, j)
-                q0, q1 = load(out, i0, j1), load(out, i1, j1)
-                q2, q3 = load(out, i2, j1), load(out, i3, j1)
-            for k in range(a.shape[1]):
-                p, q = load(b, k, j), load(b, k, j1)
-                a0, a1 = splat(b, a[i0, k]), splat(b, a[i1, k])
-                a2, a3 = splat(b, a[i2, k]), splat(b, a[i3, k])
-                p0, p1, p2, p3 = fma(a0, p, p0), fma(a1, p, p1), fma(a2, p, p2), fma(a3, p, p3)
-                q0, q1, q2, q3 = fma(a0, q, q0), fma(a1, q, q1), fma(a2, q, q2), fma(a3, q, q3)
-            for i, p, q in ((i0, p0, q0), (i1, p1, q1), (i2, p2, q2), (i3, p3, q3)):
-                store(out, i, j, p)
-                store(out, i, j1, q)
-
-
-@kernel
 def _gates(x: Array, state: Array, weight: Array, bias: Array, gates: Array, memory: Array) -> None:
     """Fills three rows a node, in torch's order: reset, keep and candidate."""
     width = x.shape[1]
-    _product(x, weight[0], gates.reshape(-1, 3 * width), False)
-    _product(state, weight[1], memory.reshape(-1, 3 * width), False)
+    product(x, weight[0], gates.reshape(-1, 3 * width), False)
+    product(state, weight[1], memory.reshape(-1, 3 * width), False)
     memory[3 * len(state) : 3 * len(x)] = 0
     half = splat(x, 0.5)
     for j in range(0, width, LANES):
@@ -185,5 +158,5 @@ def _backward(
         for side in range(2):
             rows = state[low:high] if side else x[low:high]
             inner = scratch[side].reshape(-1, 3 * width)[: len(rows)]
-            _product(inner, weight[side], (grad_state if side else grad_x)[low:high], side == 1)
-            _product(inner.T, rows, grad_weight[side], True)
+            product(inner, weight[side], (grad_state if side else grad_x)[low:high], side == 1)
+            product(inner.T, rows, grad_weight[side], True)

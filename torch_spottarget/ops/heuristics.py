@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
-from torch_spottarget.graph.jit import Array, ids, kernel, spans, thread_map
+from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.graph.threads import spans, thread_map
 
 NEIGHBOR_SCORES = ("common_neighbors", "adamic_adar", "resource_allocation")
 

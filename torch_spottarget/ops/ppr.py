@@ -10,7 +10,7 @@ import torch
 import torch_geometric.typing
 from torch import Tensor
 
-from torch_spottarget.graph.adjacency import MAX_NODES, Adjacency
+from torch_spottarget.graph.adjacency import Adjacency
 from torch_spottarget.graph.checks import (
     check_choice,
     check_count,
@@ -19,7 +19,9 @@ from torch_spottarget.graph.checks import (
     check_vector,
 )
 from torch_spottarget.graph.holes import Masked
-from torch_spottarget.graph.jit import own_threads, spans, thread_map
+from torch_spottarget.graph.jit import Array, array
+from torch_spottarget.graph.scratch import allocate
+from torch_spottarget.graph.threads import spans, thread_map
 from torch_spottarget.ops.devices import kernels
 from torch_spottarget.ops.ppr_push import push_topk
 from torch_spottarget.ops.ppr_sparse import SparseSolver
@@ -34,31 +36,32 @@ LONG_LIST, LONG_LIST_TOL = 1024, 0.2
 SMALL_GRAPH = 8192
 # Sweeps take a nanosecond or two for each node and edge. Past both bounds, push is far faster.
 LARGE_GRAPH, LARGE_AGAINST_K = 2_000_000, 400
+# A large graph with fewer nodes is dense: push meets them all at once, and cannot tell them apart.
+MANY_NODES = 50_000
 # The smallest score that each precision is trusted with; solvers round far smaller ones to zero.
 TINY = {torch.float32: 1e-22, torch.float64: 1e-270}
 
 
 class Iteration(Protocol):
-    """The running solve for a block of ``Q`` sources. Tensors are ``[Q]`` unless noted."""
+    """The running solve for a block of ``Q`` sources. Arrays are ``[Q]``."""
 
     def sweep(self, count: int) -> None:
         """Improves the scores ``count`` times."""
 
-    def change(self, floor: Tensor) -> Tensor:
+    def change(self, floor: Array) -> Array:
         """Sweeps once, and sums every node's change relative to ``max(old score, floor)``."""
 
-    def cutoff(self, k: int) -> Tensor:
+    def freeze(self, done: Array) -> None:
+        """Leaves these sources' scores as they are from now on."""
+
+    def cutoff(self, k: int) -> Array:
         """A score at or a little below the k-th best."""
 
     def scores(self) -> Tensor:
         """``[Q, N]``."""
 
-    def best(self, k: int, floor: Tensor, wanted: Tensor) -> Tensor:
-        """``[wanted.sum(), k]``: the largest keys, descending, and 0 for a score of zero.
-
-        A key is a float64 score rounded to 23 bits of mantissa, with ``MAX_NODES - id`` in the 29
-        bits that this frees: keys order by score, and then by the lower id.
-        """
+    def best(self, floor: Array, index: Tensor, score: Tensor) -> Array:
+        """Fills both ``[Q, k]`` tensors as :meth:`PPR.topk` does; returns each last exact score."""
 
 
 class PPR:
@@ -76,7 +79,8 @@ class PPR:
         backend: ``"numba"`` sweeps the whole graph on CPU; ``"push"`` finds the top-k locally, to
             90% of the exact one; ``"torch"`` and ``"torch_sparse"`` multiply sparse matrices on any
             device. ``"auto"`` takes the fastest that the device has, and pushes only without a
-            ``tol``, where nodes plus stored edges exceed both two million and ``400 * k``.
+            ``tol``, on over 50,000 nodes, where they and the stored edges exceed both two
+            million and ``400 * k``.
         device: Where results are returned. Defaults to the device of ``edge_index``.
 
     Example:
@@ -113,10 +117,11 @@ class PPR:
         self.tol = max(tol, 1e-13) if tol else 1e-11 if small else DEFAULT_TOL
         self._long_list_tol = self.tol if tol or small else LONG_LIST_TOL
         self._dtype = torch.float32 if self.tol >= 1e-4 else torch.float64
-        self._push_up_to = num_nodes if backend == "push" else 0
+        self.push_up_to = num_nodes if backend == "push" else 0
         if backend == "auto" and kernels(self.device) == "numba":
             backend = "numba"
-            self._push_up_to = 0 if tol or size <= LARGE_GRAPH else size // LARGE_AGAINST_K
+            large = size > LARGE_GRAPH and num_nodes > MANY_NODES
+            self.push_up_to = size // LARGE_AGAINST_K if large and not tol else 0
         elif backend == "auto":
             backend = "torch_sparse" if torch_geometric.typing.WITH_TORCH_SPARSE else "torch"
         elif backend == "torch_sparse" and not torch_geometric.typing.WITH_TORCH_SPARSE:
@@ -132,10 +137,7 @@ class PPR:
         out = torch.empty(len(source), self.num_nodes, device=self.device)
 
         def solve(part: slice) -> None:
-            def finish(iteration: Iteration, floor: Tensor, ready: Tensor) -> None:
-                out[part][ready] = iteration.scores()[ready].to(out)
-
-            self._solve(source[part], None, self._dtype, finish)
+            out[part] = self._solve(source[part], None, self._dtype)[0].scores()
 
         self._blocks(solve, spans(len(source), self._solver.block_size))
         return out
@@ -148,22 +150,19 @@ class PPR:
         """
         source = check_vector("source", source, self.num_nodes)
         check_count("k", k)
-        index = torch.full((len(source), k), -1, device=self.device)
-        score = torch.zeros(len(source), k, device=self.device)
-        k = min(k, self.num_nodes)
+        pushes = min(k, self.num_nodes) <= self.push_up_to
+        device = torch.device("cpu") if pushes else self._solver.device
+        index = allocate(torch.long, device, len(source), k)
+        score = allocate(torch.float32, device, len(source), k)
 
         def solve(part: slice) -> None:
-            index[part, :k], score[part, :k] = self._topk(source[part], k, self._dtype)
+            if pushes:
+                push_topk(self._masked, source[part], self.restart, index[part], score[part])
+            else:
+                self._topk(source[part], self._dtype, index[part], score[part])
 
-        def push(part: slice) -> None:
-            keys = push_topk(self._masked, source[part], k, self.restart)
-            index[part, :k], score[part, :k] = _unpack(keys)
-
-        if k <= self._push_up_to:
-            self._blocks(push, spans(len(source), SweepSolver.block_size))
-        else:
-            self._blocks(solve, spans(len(source), self._solver.block_size))
-        return index, score
+        self._blocks(solve, spans(len(source), 2 if pushes else self._solver.block_size))
+        return index.to(self.device), score.to(self.device)
 
     @cached_property
     def _graph(self) -> Adjacency:
@@ -177,63 +176,42 @@ class PPR:
 
     def _blocks(self, solve: Callable[[slice], None], parts: list[slice]) -> None:
         if self.backend in ("numba", "push"):
-            with own_threads() as threads:
-                thread_map(solve, parts, threads)
+            thread_map(solve, parts)
         else:  # Sparse products bring their own threads.
             for part in parts:
                 solve(part)
 
-    def _topk(self, source: Tensor, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        keys = torch.empty(len(source), k, dtype=torch.long, device=self._solver.device)
-
-        def finish(iteration: Iteration, floor: Tensor, ready: Tensor) -> None:
-            keys[ready] = iteration.best(k, floor, ready)
-
-        self._solve(source, k, dtype, finish)
-        index, exact = _unpack(keys)
-        score = exact.float()
-        last = exact.gather(1, (index >= 0).sum(1, keepdim=True) - 1).view(-1)
-
+    def _topk(self, source: Tensor, dtype: torch.dtype, index: Tensor, score: Tensor) -> None:
+        k = min(index.size(1), self.num_nodes)
+        iteration, floor = self._solve(source, k, dtype)
         # Along a path, scores leave float32 after 100 hops, and float64 after 1,000.
-        rows = (last < 10 * k * TINY[dtype]).nonzero().view(-1)
-        if len(rows) and dtype == torch.float32:
-            index[rows], score[rows] = self._topk(source[rows.to(source.device)], k, torch.float64)
-        else:
-            for row in rows.tolist():
-                found = index[row][index[row] >= 0].cpu().numpy()
-                near = nearest_nodes(self._graph.rowptr, self._graph.col, int(source[row]), k)
-                rest = near[~np.isin(near, found)][: k - len(found)]
-                index[row, len(found) : len(found) + len(rest)] = torch.from_numpy(rest)
-        return index, score
+        rows = np.flatnonzero(iteration.best(floor, index, score) < 10 * k * TINY[dtype]).tolist()
+        if rows and dtype == torch.float32:
+            again = index[rows], score[rows]
+            self._topk(source[rows], torch.float64, *again)
+            index[rows], score[rows] = again
+            return
+        for row in rows:
+            found = index[row][index[row] >= 0].cpu().numpy()
+            near = nearest_nodes(self._graph.rowptr, self._graph.col, int(source[row]), k)
+            rest = near[~np.isin(near, found)][: k - len(found)]
+            index[row, len(found) : len(found) + len(rest)] = torch.from_numpy(rest)
 
-    def _solve(
-        self,
-        source: Tensor,
-        k: int | None,
-        dtype: torch.dtype,
-        finish: Callable[[Iteration, Tensor, Tensor], None],
-    ) -> None:
-        """Iterates until the top ``k`` (or all scores) settle, and finishes each source then."""
+    def _solve(self, source: Tensor, k: int | None, dtype: torch.dtype) -> tuple[Iteration, Array]:
+        """Iterates until each source's top ``k``, or all scores, settle. With the cut-offs."""
         tiny, tol = TINY[dtype], self._long_list_tol if k and k >= LONG_LIST else self.tol
         iteration: Iteration = self._solver.start(source, dtype, tiny * 1e-8)
-        waiting = torch.ones(len(source), dtype=torch.bool, device=self._solver.device)
-        floor = torch.full_like(waiting, tiny, dtype=dtype)
+        floor = np.full(len(source), tiny)
         limit = 4 * math.log(tiny * tol) / math.log(self._rate)
         done, count = 0, math.ceil(math.log(tol) / math.log(self._rate)) + 2
-        while waiting.any():
+        while True:
             iteration.sweep(count)
             if k is not None:
-                floor = iteration.cutoff(k).clamp_(min=tiny)
-            size = k or (iteration.scores() > 0).sum(1)
+                floor = np.maximum(iteration.cutoff(k), tiny)
+            size = k or array((iteration.scores() > 0).sum(1))
             settled = iteration.change(floor) <= tol * (1 - self._rate) * size
             done += count + 1
-            ready = waiting & (settled | (done > limit))
-            if ready.any():
-                finish(iteration, floor, ready)
-            waiting &= ~ready
+            if settled.all() or done > limit:
+                return iteration, floor
+            iteration.freeze(settled)
             count = done // 5
-
-
-def _unpack(keys: Tensor) -> tuple[Tensor, Tensor]:
-    index = (MAX_NODES - (keys & MAX_NODES)).masked_fill_(keys == 0, -1)
-    return index, (keys & ~MAX_NODES).view(torch.float64)

@@ -9,12 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from torch_spottarget.graph.adjacency import MAX_NODES
 from torch_spottarget.graph.holes import Holes, Masked, holes_before, visible
 from torch_spottarget.graph.jit import Array, ids, inlined, kernel
+from torch_spottarget.ops.ppr_ranking import key_of, write_best
 
 # Edges to read before the first look, for each wanted node; and how many times that at most.
 _EDGES_PER_NODE, _FEWEST_NODES, _MOST = 64, 1000, 64
@@ -34,16 +33,13 @@ class _Met(NamedTuple):
     score: Array
 
 
-def push_topk(graph: Masked, source: Tensor, k: int, restart: float) -> Tensor:
-    """``[Q, k]`` keys, as those of :meth:`~torch_spottarget.ops.ppr.Iteration.best`."""
+def push_topk(graph: Masked, source: Tensor, restart: float, index: Tensor, score: Tensor) -> None:
+    """Fills both ``[Q, k]`` tensors."""
     rowptr, col, _ = graph.adjacency
-    out = np.zeros((len(source), k), np.int64)
     with graph.scratch.lend("push", partial(_workspace, len(rowptr) + 1)) as met:
-        for row, node in zip(out, ids(source), strict=True):
-            keys = _solve(rowptr, col, graph.holes, met, node, k, restart)
-            keys.sort()
-            row[: len(keys)] = keys[::-1][:k]
-    return torch.from_numpy(out)
+        for row, node in enumerate(ids(source)):
+            keys = _solve(rowptr, col, graph.holes, met, node, index.size(1), restart)
+            write_best(keys[None], index[row : row + 1], score[row : row + 1])
 
 
 def _workspace(size: int) -> _Met:
@@ -88,7 +84,7 @@ def _solve(
         _pull(rowptr, col, holes, met, used, k, restart, first / k)
     cutoff, keys, count = _kth_largest(score[1:used], k), np.empty(used, np.int64), 0
     for i in range(1, used):
-        keys[count] = (np.float64(score[i]).view(np.int64) | MAX_NODES) - np.int64(node[i])
+        keys[count] = key_of(np.float64(score[i]).view(np.int64), np.int64(node[i]))
         count += score[i] >= cutoff
         slot[node[i]] = 0
     residual[:used] = moved[:used] = score[:used] = 0

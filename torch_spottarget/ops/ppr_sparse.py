@@ -8,7 +8,8 @@ import torch_geometric.typing
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import MAX_NODES, Adjacency
-from torch_spottarget.ops.ppr_sweeps import sample_for_cutoff
+from torch_spottarget.graph.jit import Array, array
+from torch_spottarget.ops.ppr_ranking import as_key, sample_for_cutoff
 
 
 class SparseSolver:
@@ -57,27 +58,37 @@ class Products:
     def __init__(self, matrix: Any, inflow: Tensor, omega: float, zero: float) -> None:
         self.matrix, self.inflow, self.omega, self.zero = matrix, inflow, omega, zero
         self.previous = self.state = inflow
+        self._frozen: Tensor | None = None
 
     def sweep(self, count: int) -> None:
+        before = self.state
         for _ in range(2 * count):
             new = (self.matrix @ self.state).add_(self.inflow).lerp_(self.previous, 1 - self.omega)
             self.previous, self.state = self.state, torch.threshold_(new, self.zero, 0)
+        if self._frozen is not None:
+            self.state = torch.where(self._frozen, before, self.state)
 
-    def change(self, floor: Tensor) -> Tensor:
+    def change(self, floor: Array) -> Array:
         old = self.state
         self.sweep(1)
-        return ((self.state - old).abs_() / torch.maximum(old, floor)).sum(0)
+        return array(((self.state - old).abs_() / torch.maximum(old, old.new_tensor(floor))).sum(0))
 
-    def cutoff(self, k: int) -> Tensor:
+    def freeze(self, done: Array) -> None:
+        self._frozen = torch.as_tensor(done, device=self.state.device)
+
+    def cutoff(self, k: int) -> Array:
         stride, wanted = sample_for_cutoff(k)
         sample = self.state[::stride].t()
-        return sample.topk(min(wanted, sample.size(1)), sorted=False).values.amin(1)
+        return array(sample.topk(min(wanted, sample.size(1)), sorted=False).values.amin(1))
 
     def scores(self) -> Tensor:
         return self.state.t().contiguous()
 
-    def best(self, k: int, floor: Tensor, wanted: Tensor) -> Tensor:
-        score = self.scores()[wanted].double()
-        node = torch.arange(score.size(1), device=score.device)
-        keys = ((score.view(torch.long) + (MAX_NODES >> 1)) | MAX_NODES) - node
-        return keys.masked_fill_(score == 0, 0).topk(k).values
+    def best(self, floor: Array, index: Tensor, score: Tensor) -> Array:
+        exact = self.scores().double()
+        keys = as_key(exact.view(torch.long), torch.arange(exact.size(1), device=exact.device))
+        keys, nodes = keys.masked_fill_(exact == 0, 0).topk(min(index.size(1), exact.size(1)))
+        exact = (keys & ~MAX_NODES).view(torch.float64)
+        index.fill_(-1)[:, : keys.size(1)] = nodes.masked_fill_(keys == 0, -1)
+        score.zero_()[:, : keys.size(1)] = exact
+        return array(exact.masked_fill(keys == 0, 1).amin(1))

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.adjacency import MAX_NODES, Adjacency, group_by
-from torch_spottarget.graph.jit import Array, array, ids, kernel
+from torch_spottarget.graph.adjacency import Adjacency, group_by
+from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.graph.scratch import allocate
+from torch_spottarget.ops.ppr_ranking import key_of, sample_for_cutoff, write_best
 from torch_spottarget.ops.simd import (
     LANES,
     fma,
@@ -22,12 +24,7 @@ from torch_spottarget.ops.simd import (
     store,
 )
 
-
-def sample_for_cutoff(k: int) -> tuple[int, int]:
-    """A stride over the nodes, and the rank in that sample of a score a little below the k-th."""
-    # About 128 of the top k are in the sample; 40% more is 4 standard deviations of margin.
-    stride = max(1, k // 128)
-    return stride, k if stride == 1 else int(1.4 * k / stride)
+_ONE = np.uint64(1)
 
 
 class SweepSolver:
@@ -54,60 +51,50 @@ class Sweeps:
 
     def __init__(self, solver: SweepSolver, source: Tensor, dtype: torch.dtype, zero: float):
         self.solver, self.zero, self.size = solver, zero, len(source)
-        # torch aligns to the cache line, and NumPy does not.
-        self.state = torch.empty(len(solver.order), LANES, dtype=dtype).numpy()
-        self.state.fill(0)
-        row = solver.rank[ids(source)].astype(np.int64)
-        self.state[row, np.arange(len(row))] = (
-            row >= solver.linked
-        )  # An isolated node keeps it all.
-        rows, slot = np.unique(row, return_inverse=True)
-        self.rows = np.append(rows, -1)
-        self.inflow = np.zeros((len(rows), LANES), self.state.dtype)
-        self.inflow[slot, np.arange(len(row))] = solver.omega * solver.restart / solver.degree[row]
+        self.state = allocate(dtype, solver.device, len(solver.order), LANES).zero_().numpy()
+        row, lane = solver.rank[ids(source)].astype(np.int64), np.arange(self.size)
+        self.state[row, lane] = row >= solver.linked  # An isolated node keeps it all.
+        self.rows = np.append(np.array(sorted(set(row.tolist()))), -1)
+        self.inflow = np.zeros((len(self.rows), LANES), self.state.dtype)
+        self.inflow[self.rows[:-1].searchsorted(row), lane] = solver.restart / solver.degree[row]
+        self.omega = self._lanes(solver.omega, 0)
 
     def sweep(self, count: int) -> None:
-        self._run(count, np.empty((0, LANES), self.state.dtype))
+        self._run(count, self.state[:0])
 
-    def change(self, floor: Tensor) -> Tensor:
-        return torch.from_numpy(self._run(1, self._lanes(array(floor), 1))[0, : self.size])
+    def change(self, floor: Array) -> Array:
+        return self._run(1, self._lanes(floor, 1))[0, : self.size]
 
-    def cutoff(self, k: int) -> Tensor:
-        stride, wanted = sample_for_cutoff(k)
-        floor = _cutoff(self.state, self.solver.degree, stride, wanted, self.zero)
-        return torch.from_numpy(floor[0, : self.size])
+    def freeze(self, done: Array) -> None:
+        self.omega[0, : self.size][done] = 0
+
+    def cutoff(self, k: int) -> Array:
+        floor = _cutoff(self.state, self.solver.degree, *sample_for_cutoff(k), self.zero)
+        return floor[0, : self.size]
 
     def scores(self) -> Tensor:
         return torch.from_numpy(
             _scores(self.state, self.solver.degree, self.solver.rank, self.size)
         )
 
-    def best(self, k: int, floor: Tensor, wanted: Tensor) -> Tensor:
-        lanes = wanted.numpy()
+    def best(self, floor: Array, index: Tensor, score: Tensor) -> Array:
         graph = self.state, self.solver.degree, self.solver.order
-        keys = np.empty((LANES, len(self.state)), np.int64)
-        count = _collect(*graph, self._lanes(np.where(lanes, array(floor), np.inf), np.inf), keys)
-        short = lanes & (count[: self.size] < k)
-        if short.any():
-            more = _collect(*graph, self._lanes(np.where(short, 0, np.inf), np.inf), keys)
-            count = np.maximum(count, more)
-        out = np.zeros((lanes.sum(), k), np.int64)
-        for row, lane in zip(out, np.flatnonzero(lanes), strict=True):
-            found = keys[lane, : count[lane]]
-            found.sort()
-            row[: len(found)] = found[::-1][:k]
-        return torch.from_numpy(out)
+        keys, count = np.empty((LANES, len(self.state)), np.int64), np.zeros(LANES, np.int64)
+        _collect(*graph, self._lanes(floor, np.inf), keys, count)
+        if (short := count[: self.size] < min(index.size(1), len(self.state))).any():
+            count[: self.size][short] = 0
+            _collect(*graph, self._lanes(np.where(short, 0, np.inf), np.inf), keys, count)
+        return write_best(keys[: self.size, : count.max()], index, score)
 
-    def _lanes(self, values: Array, padding: float) -> Array:
+    def _lanes(self, values: Array | float, padding: float) -> Array:
         out = np.full((1, LANES), padding, self.state.dtype)
         out[0, : self.size] = values
         return out
 
     def _run(self, count: int, floor: Array) -> Array:
         s = self.solver
-        weights = 1 - s.omega, s.omega * (1 - s.restart), self.zero
-        rowptr = s.rowptr[: s.linked + 1]
-        return _sweep(rowptr, s.col, self.state, self.rows, self.inflow, *weights, count, floor)
+        graph = s.rowptr[: s.linked + 1], s.col, self.state, self.rows, self.inflow
+        return _sweep(*graph, self.omega, 1 - s.restart, self.zero, count, floor)
 
 
 @kernel
@@ -133,33 +120,39 @@ def _sweep(
     state: Array,
     rows: Array,
     inflow: Array,
-    stay: float,
-    move: float,
+    omega: Array,
+    onward: float,
     zero: float,
     count: int,
     floor: Array,
 ) -> Array:
-    nothing, small = splat(state, 0), splat(state, zero)
-    change = nothing
+    nothing, small, step = splat(state, 0), splat(state, zero), load(omega, 0, 0)
+    stay, change, known, move, least = splat(state, 1) - step, nothing, 0, nothing, nothing
     for _ in range(count):
         source = 0
         for v in range(len(rowptr) - 1):
-            degree = np.int64(rowptr[v + 1]) - np.int64(rowptr[v])
-            around = nothing
-            for e in range(rowptr[v], rowptr[v + 1]):
-                around = around + load(state, col[e], 0)
+            e, end = np.uint64(rowptr[v]), np.uint64(rowptr[v + 1])
+            if np.int64(end - e) != known:  # Degrees come in long runs.
+                known = np.int64(end - e)
+                move = step * splat(state, onward / known)
+                least = load(floor, 0, 0) * splat(state, 1 / known) if len(floor) else nothing
+            even = odd = nothing  # Two sums, as each addition must wait for the one before it.
+            while e + _ONE < end:
+                even, odd = even + load(state, col[e], 0), odd + load(state, col[e + _ONE], 0)
+                e += _ONE + _ONE
+            if e < end:
+                even = even + load(state, col[e], 0)
             old = load(state, v, 0)
-            new = fma(around, splat(state, move / degree), old * splat(state, stay))
+            new = fma(even + odd, move, old * stay)
             if v == rows[source]:
-                new = new + load(inflow, source, 0)
+                new = fma(load(inflow, source, 0), step, new)
                 source += 1
             # Over-relaxation can overshoot below zero, and denormal numbers are slow.
             new = if_greater(new, small, new, nothing)
             store(state, v, 0, new)
             if len(floor):
-                least = load(floor, 0, 0) * splat(state, 1 / degree)
-                step = if_greater(new, old, new - old, old - new)
-                change = change + step / if_greater(old, least, old, least)
+                gap = if_greater(new, old, new - old, old - new)
+                change = change + gap / if_greater(old, least, old, least)
     out = np.empty((1, LANES), state.dtype)
     store(out, 0, 0, change)
     return out
@@ -167,49 +160,57 @@ def _sweep(
 
 @kernel
 def _cutoff(state: Array, degree: Array, stride: int, wanted: int, zero: float) -> Array:
-    """Bisects on the logarithm for a score that ``wanted`` of every ``stride``-th node exceed."""
-    low, high = np.full(LANES, np.log(zero)), np.zeros(LANES)
-    guess, count = np.empty((1, LANES), state.dtype), np.empty((1, LANES), state.dtype)
+    """Bisects on the logarithm for a score that ``wanted`` of every ``stride``-th node exceed.
+
+    It looks at the maxima of a few times as many groups, among which the best nodes seldom meet.
+    """
+    size = min(4 * wanted, (len(state) + stride - 1) // stride)
+    best, group = np.zeros((size, LANES), state.dtype), 0
+    for v in range(0, len(state), stride):
+        score, old = load(state, v, 0) * splat(state, degree[v]), load(best, group, 0)
+        store(best, group, 0, if_greater(score, old, score, old))
+        group = group + 1 if group + 1 < size else 0
     one, nothing = splat(state, 1), splat(state, 0)
-    for _ in range(int(np.log2(-20 * np.log(zero))) + 1):
-        for lane in range(LANES):
-            guess[0, lane] = np.exp((low[lane] + high[lane]) / 2)
-        bar, above = load(guess, 0, 0), nothing
-        for v in range(0, len(state), stride):
-            above = above + if_greater(
-                load(state, v, 0) * splat(state, degree[v]), bar, one, nothing
-            )
-        store(count, 0, 0, above)
-        for lane in range(LANES):
-            bound = low if count[0, lane] >= wanted else high
-            bound[lane] = (low[lane] + high[lane]) / 2
-    for lane in range(LANES):
-        guess[0, lane] = 0.9 * np.exp(low[lane])  # Scores still move in the sweep that follows.
-    return guess
+    low, span = splat(state, zero), -np.log(zero)
+    while span > 0.03:
+        span /= 2
+        bar, above = low * splat(state, np.exp(span)), nothing
+        for i in range(size):
+            above = above + if_greater(load(best, i, 0), bar, one, nothing)
+        low = if_greater(splat(state, wanted), above, low, bar)
+    store(best, 0, 0, low * splat(state, 0.9))  # Scores still move in the sweep that follows.
+    return best[:1]
 
 
 @kernel
-def _collect(state: Array, degree: Array, order: Array, floor: Array, keys: Array) -> Array:
-    count, bar = np.zeros(LANES, np.int64), load(floor, 0, 0)
-    above = np.zeros(64, np.uint64)
+def _collect(
+    state: Array, degree: Array, order: Array, floor: Array, keys: Array, count: Array
+) -> None:
+    """Appends the keys above ``floor`` to each lane's, and pads all with zeros to one length."""
+    above, bar = np.zeros(64, np.uint64), load(floor, 0, 0)
     # 64 nodes at a time, lane by lane: a loop that ends at random costs more than its work.
     for first in range(0, len(state), 64):
+        lanes = np.uint64(0)
         for i in range(64):
             v = min(first + i, len(state) - 1)
             bits = greater_bits(load(state, v, 0) * splat(state, degree[v]), bar)
             above[i] = bits * (v == first + i)
-        for lane in range(LANES):
-            found, used = np.uint64(0), count[lane]
+            lanes |= above[i]
+        while lanes:
+            lane, found = lowest_bit(np.int64(lanes)), np.uint64(0)
+            lanes, used = lanes & lanes - _ONE, count[lane]
             for i in range(64):
-                found |= (above[i] >> np.uint64(lane) & np.uint64(1)) << np.uint64(i)
+                found |= (above[i] >> np.uint64(lane) & _ONE) << np.uint64(i)
             while found:
                 node = np.uint64(first + lowest_bit(np.int64(found)))
-                found &= found - np.uint64(1)
+                found &= found - _ONE
                 score = np.float64(state[node, lane] * degree[node]).view(np.int64)
-                keys[lane, np.uint64(used)] = ((score + (MAX_NODES >> 1)) | MAX_NODES) - order[node]
+                keys[lane, np.uint64(used)] = key_of(score, np.int64(order[node]))
                 used += 1
             count[lane] = used
-    return count
+    for lane in range(LANES):
+        for i in range(count[lane], count.max()):
+            keys[lane, i] = 0
 
 
 @kernel

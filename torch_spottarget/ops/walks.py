@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import Adjacency
-from torch_spottarget.graph.jit import Array, ids, kernel, num_threads, spans, thread_map
+from torch_spottarget.graph.jit import Array, ids, kernel
+from torch_spottarget.graph.threads import num_threads, spans, thread_map
 
 STEPS = 5  # From each end.
 LENGTHS = tuple(range(2, 2 * STEPS + 1))

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from torch_spottarget.graph.jit import thread_map
+from torch_spottarget.graph.threads import thread_map
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -113,7 +113,7 @@ class Estimator:
                 writer.write(self._manifest(), weights, state)
 
         if not self.record.finished:
-            parts = self._task(), self.group(Training), self.record, checkpoint if writer else None
+            parts = self.task(), self.group(Training), self.record, checkpoint if writer else None
             with Reporter(progress and team.rank == 0, self.metric) as reporter:
                 for line in (repr(self.graph), *self.graph.notes):
                     reporter.say(line)
@@ -393,7 +393,7 @@ class Estimator:
     def _new_model(self, fresh: bool) -> torch.nn.Module:
         raise NotImplementedError
 
-    def _task(self) -> Task:
+    def task(self) -> Task:
         raise NotImplementedError
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:

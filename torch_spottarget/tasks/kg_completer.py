@@ -183,7 +183,7 @@ class KGCompleter(Estimator):
     def _new_model(self, fresh: bool) -> OneShotReasoner:
         return OneShotReasoner(len(self.graph.relations or ()), **asdict(self.group(Architecture)))
 
-    def _task(self) -> KGTask:
+    def task(self) -> KGTask:
         facts, val = self.facts(self.graph.splits["train"]), as_triples(self.graph.splits["val"])
         settings = self.group(Queries), self.group(Training)
         return KGTask(self.model, facts, val, self.extractor, *settings, self.team)

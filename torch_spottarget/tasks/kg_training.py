@@ -12,12 +12,13 @@ from torch_geometric.data import Data
 
 from torch_spottarget.graph.checks import check_choice
 from torch_spottarget.graph.edge_set import EdgeSet
-from torch_spottarget.graph.jit import own_threads, spans, thread_map
 from torch_spottarget.graph.links import Links
 from torch_spottarget.graph.rng import generator
+from torch_spottarget.graph.threads import num_threads, spans, thread_map
 from torch_spottarget.graph.triples import TripleIndex, invert, triple_set, with_inverses
 from torch_spottarget.metrics.ranks import rank_metrics
 from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner
+from torch_spottarget.ops.fusing import added
 from torch_spottarget.ops.one_shot import Extractor
 from torch_spottarget.tasks.distributed import ALONE, Team
 from torch_spottarget.tasks.training import Shuffled, Training
@@ -60,9 +61,8 @@ def map_batches(
     def run(part: slice) -> T:
         return function(extractor(queries[:, part], known), part)
 
-    with own_threads() as threads:
-        parts = spans(queries.size(1), extractor.batch_size)
-        return team.map(run, parts, threads if extractor.device.type == "cpu" else 1)
+    parts = spans(queries.size(1), extractor.batch_size)
+    return team.map(run, parts, num_threads() if extractor.device.type == "cpu" else 1)
 
 
 class KGTask:
@@ -99,28 +99,24 @@ class KGTask:
 
     def step(self, number: int) -> float:
         round_, offset = divmod(number, self.steps_per_round)
+        if round_ != self.round:
+            self._hide(round_)
         size, on_cpu = self.batch_size, self.parameters[0].is_cpu
-        with own_threads() as threads:
-            if round_ != self.round:
-                self._hide(round_)
-            queries = self.hidden[:, offset * size : (offset + 1) * size]
-            own = self.team.share(queries.size(1))
-            share = max(4, math.ceil((own.stop - own.start) / threads)) if on_cpu else size
-            share = min(share, self.current.batch_size)
-            shards = [
-                (first, queries[:, first : min(first + share, own.stop)])
-                for first in range(own.start, own.stop, share)
-            ]
-            results = thread_map(partial(self._shard, number), shards, threads if on_cpu else 1)
-            loss, gradients = results[0] if results else (0.0, [])
-            for part, other in results[1:]:
-                torch._foreach_add_(gradients, other)
-                loss += part
-            for parameter, gradient in zip(self.parameters, gradients, strict=False):
-                parameter.grad = gradient
-            loss = self.team.add_up(self.parameters, loss)
-            torch.nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
-        return loss
+        queries = self.hidden[:, offset * size : (offset + 1) * size]
+        own = self.team.share(queries.size(1))
+        share = max(4, math.ceil((own.stop - own.start) / num_threads())) if on_cpu else size
+        share = min(share, self.current.batch_size)
+        shards = [
+            (first, queries[:, first : min(first + share, own.stop)])
+            for first in range(own.start, own.stop, share)
+        ]
+        results = thread_map(partial(self._shard, number), shards, num_threads() if on_cpu else 1)
+        loss, *gradients = added(results) if results else [torch.zeros(())]
+        for parameter, gradient in zip(self.parameters, gradients, strict=False):
+            parameter.grad = gradient
+        total = self.team.add_up(self.parameters, loss.item())
+        torch.nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        return total
 
     def _hide(self, round_: int) -> None:
         total, count = self.batch_size * self.steps_per_round, self.asked.size(1)
@@ -132,7 +128,8 @@ class KGTask:
             self.extractor(self.facts.without(self.hidden, self.hide_pairs)),
         )
 
-    def _shard(self, number: int, shard: tuple[int, Tensor]) -> tuple[float, list[Tensor]]:
+    def _shard(self, number: int, shard: tuple[int, Tensor]) -> tuple[Tensor, ...]:
+        """Its share of the loss, and of each gradient."""
         index, queries = shard
         rng = generator(self.training.seed, 3, number, index) if self.parameters[0].is_cpu else None
         loss = (
@@ -141,7 +138,7 @@ class KGTask:
             / self.batch_size
         )
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        return loss.item(), [gradient.contiguous() for gradient in gradients]
+        return loss.detach(), *(gradient.contiguous() for gradient in gradients)
 
     def validate(self) -> float:
         ranks = map_batches(

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.graph.adjacency import Adjacency
-from torch_spottarget.graph.jit import spans
 from torch_spottarget.graph.links import Links, matches
 from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import EDGE
+from torch_spottarget.graph.threads import spans
 from torch_spottarget.leakage.negatives import Negatives
 from torch_spottarget.metrics.pairs import degree_buckets, pair_metrics
 from torch_spottarget.metrics.ranks import rank_among, rank_metrics
@@ -78,7 +78,7 @@ class LinkPredictor(Estimator):
     def _new_model(self, fresh: bool) -> LinkModel:
         return LinkModel(self.graph, self.group(LinkSettings), fresh)
 
-    def _task(self) -> LinkTask:
+    def task(self) -> LinkTask:
         return LinkTask(self.model, self.graph, self.group(Training), self.team)
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
