@@ -40,7 +40,7 @@ def leaves(*shapes):
 
 def assert_same(function, inputs):
     fused, plain = function(True), function(False)
-    assert fused.grad_fn.name() != plain.grad_fn.name() or "Div" in fused.grad_fn.name()
+    assert fused.grad_fn.name() != plain.grad_fn.name()
     grad = torch.randn_like(plain)
     results = [(out, *torch.autograd.grad(out, inputs, grad)) for out in (fused, plain)]
     torch.testing.assert_close(*results, atol=3e-4, rtol=1e-4)

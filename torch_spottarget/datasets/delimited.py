@@ -203,7 +203,10 @@ def _is_comment(line: str) -> bool:
 def _split(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = line.strip().replace("\t", " ")
-    cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [""])
+    if '"' in line:
+        cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = [*filter(None, line.split(" "))] if separator == " " else line.split(separator)
     return [cell.strip() for cell in cells or [""]]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, ids, inlined, kernel
+from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
 
 MAX_NODES = 2**29 - 1  # PPR packs a node id beside a score in one int64.
 MAX_EDGES = 2**31 - 1
@@ -36,12 +36,11 @@ class Adjacency(NamedTuple):
                 f"got {max(size):,} and {len(row):,}"
             )
         cols = ids(col)
-        if order is None:
-            _, first = group_by(cols, size[1], np.arange(len(cols), dtype=np.int32))
-        else:
-            first = ids(order).astype(np.int32)
+        first = np.arange(len(cols), dtype=np.int32) if order is None else array(order, torch.int32)
+        if order is None and (cols[1:] < cols[:-1]).any():
+            _, first = group_by(cols, size[1], first)
         rowptr, edge_id = group_by(ids(row), size[0], first)
-        return Adjacency(rowptr, cols.astype(np.int32)[edge_id], edge_id)
+        return Adjacency(rowptr, cols.astype(np.int32).take(edge_id), edge_id)
 
     @staticmethod
     def both_ways(edge_index: Tensor, num_nodes: int) -> "Adjacency":

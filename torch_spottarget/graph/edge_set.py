@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_spottarget.graph.jit import Array, ids, kernel
-from torch_spottarget.graph.threads import spans, thread_map
+from torch_spottarget.graph.jit import Array, ids, inlined, kernel
+from torch_spottarget.graph.threads import shares, thread_map
 
 _UNTYPED = np.empty(0, np.int64)
 
@@ -52,22 +52,15 @@ class EdgeSet:
 
     def find(self, edge_index: Tensor, edge_type: Tensor | None = None) -> Tensor:
         """``[n]``: each edge's number within the set, below ``len(self)``, or -1."""
-        source, types, target = _columns(edge_index, edge_type)
-        out = np.empty(len(source), np.int64)
-
-        def run(part: slice) -> None:
-            probes = source[part], types[part], target[part]
-            _find(self._keys, self._directory, self._shift, self._sizes, *probes, out[part])
-
-        thread_map(run, spans(len(out), 1 << 18))
+        hit, number = self._look_up(edge_index, edge_type)
+        out = np.full(edge_index.size(1), -1)
+        out[hit] = number
         return torch.from_numpy(out).to(edge_index.device)
 
     def hits(self, edge_index: Tensor, edge_type: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The positions of the edges that are in the set, and their numbers within it."""
-        number = self.find(edge_index, edge_type).cpu().numpy()
-        hit = np.flatnonzero(number >= 0)
-        device = edge_index.device
-        return torch.from_numpy(hit).to(device), torch.from_numpy(number[hit]).to(device)
+        (hit, number), device = self._look_up(edge_index, edge_type), edge_index.device
+        return torch.from_numpy(hit).to(device), torch.from_numpy(number).to(device)
 
     def contains(self, edge_index: Tensor, edge_type: Tensor | None = None) -> Tensor:
         """``[n]``: whether each edge is in the set."""
@@ -84,6 +77,16 @@ class EdgeSet:
         position = np.arange(len(owner)) + (begin - count.cumsum() + count)[owner]
         return torch.from_numpy(np.stack([owner, self._keys[position] - first[owner]]))
 
+    def _look_up(self, edge_index: Tensor, edge_type: Tensor | None) -> tuple[Array, ...]:
+        source, types, target = _columns(edge_index, edge_type)
+        # Among many more edges than the set has, a bit table turns most away without a branch.
+        sieve = _sieve(self._keys if len(source) > 2 * len(self) else _UNTYPED)
+        index = self._keys, self._directory, self._shift, self._sizes, sieve
+        first, *others = parts = thread_map(
+            lambda p: _find(*index, source[p], types[p], target[p], p.start), shares(len(source), 8)
+        )
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if others else first
+
 
 def first_copies(edge_index: Tensor, edge_type: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Groups equal edges: where each group's first copy is, in order, and each edge's group."""
@@ -94,7 +97,8 @@ def first_copies(edge_index: Tensor, edge_type: Tensor | None = None) -> tuple[T
 
 
 def _columns(edge_index: Tensor, edge_type: Tensor | None) -> tuple[Array, Array, Array]:
-    return ids(edge_index[0]), _UNTYPED if edge_type is None else ids(edge_type), ids(edge_index[1])
+    source, target = map(np.ascontiguousarray, edge_index.to("cpu", torch.int64).numpy())
+    return source, _UNTYPED if edge_type is None else ids(edge_type), target
 
 
 @kernel
@@ -111,31 +115,61 @@ def _index(keys: Array, shift: int, limit: int) -> tuple[Array, Array]:
     return keys[:count], directory
 
 
+@inlined
+def _bit(key: int, sieve: Array) -> tuple[np.uint64, np.uint64]:
+    """A word of the sieve, whose length is a power of two, and a bit in it."""
+    spread = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
+    word = spread >> np.uint64(30) & np.uint64(len(sieve) - 1)
+    return word, np.uint64(1) << (spread >> np.uint64(58))
+
+
+@kernel
+def _sieve(keys: Array) -> Array:
+    size = min(len(keys), 1)
+    while 2 * size < len(keys):
+        size *= 2
+    out = np.zeros(size, np.uint64)
+    for key in keys:
+        word, bit = _bit(key, out)
+        out[word] |= bit
+    return out
+
+
 @kernel
 def _find(
     keys: Array,
     directory: Array,
     shift: int,
     sizes: Array,
+    sieve: Array,
     source: Array,
     types: Array,
     target: Array,
-    out: Array,
-) -> None:
+    first: int,
+) -> tuple[Array, Array]:
+    hit, count = np.empty(len(source) + 1, np.int64), 0
+    sources, kinds, targets = sizes[0], sizes[1], sizes[2]
     for i in range(len(source)):
-        out[i] = -1
         kind = types[i] if len(types) else 0
-        if 0 <= source[i] < sizes[0] and 0 <= kind < sizes[1] and 0 <= target[i] < sizes[2]:
-            key = (source[i] * sizes[1] + kind) * sizes[2] + target[i]
-            low, high = np.int64(directory[key >> shift]), np.int64(directory[(key >> shift) + 1])
-            while high - low > 1:
-                middle = (low + high) >> 1
-                if keys[middle] <= key:
-                    low = middle
-                else:
-                    high = middle
-            if low < high and keys[low] == key:
-                out[i] = low
+        passes = (source[i] < sources) & (target[i] < targets) & (source[i] | target[i] | kind >= 0)
+        if len(sieve):
+            word, bit = _bit((source[i] * kinds + kind) * targets + target[i], sieve)
+            passes &= sieve[word] & bit != 0
+        hit[np.uint64(count)] = i
+        count += passes & (kind < kinds)
+    number, found = np.empty(count + 1, np.int64), 0
+    for i in hit[:count]:
+        key = (source[i] * kinds + (types[i] if len(types) else 0)) * targets + target[i]
+        low, high = np.int64(directory[key >> shift]), np.int64(directory[(key >> shift) + 1])
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if keys[middle] <= key:
+                low = middle
+            else:
+                high = middle
+        hit[found], number[found] = first + i, low
+        found += low < high and keys[low] == key
+    return hit[:found], number[:found]
 
 
 @kernel

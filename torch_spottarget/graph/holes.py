@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
-from torch_spottarget.graph.jit import Array, inlined
+from torch_spottarget.graph.jit import Array, inlined, kernel
 from torch_spottarget.graph.scratch import Scratch
 
 
@@ -24,14 +24,26 @@ class Holes(NamedTuple):
     @staticmethod
     def at(positions: Array, size: int) -> "Holes":
         """Holes in an index of ``size`` entries, in O(n log n) for ``n`` positions."""
-        position = np.unique(positions).astype(np.int64)
+        position = np.sort(positions.astype(np.int64))
         shift = max(0, size.bit_length() - len(position).bit_length() - 5)
-        directory = position.searchsorted(np.arange((size >> shift) + 2) << shift)
-        return Holes(np.append(position, size + 1), directory.astype(np.int32), shift)
+        return Holes(*_index(position, size, shift), shift)
 
     @property
     def hidden(self) -> Array:
         return self.position[:-1]
+
+
+@kernel
+def _index(ordered: Array, size: int, shift: int) -> tuple[Array, Array]:
+    position = np.empty(len(ordered) + 1, np.int64)
+    directory, count, block = np.empty((size >> shift) + 2, np.int32), 0, 0
+    for i in range(len(ordered) + 1):
+        entry = ordered[i] if i < len(ordered) else size + 1
+        if count == 0 or entry != position[count - 1]:
+            end = (entry >> shift) + 1 if i < len(ordered) else len(directory)
+            directory[block:end] = count
+            position[count], count, block = entry, count + 1, end
+    return position[:count], directory
 
 
 @inlined

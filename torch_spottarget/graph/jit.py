@@ -41,7 +41,7 @@ def ids(tensor: Tensor) -> Array:
     return array(tensor, torch.int64)
 
 
-@kernel
+@inlined
 def mix(value: int) -> Any:
     """Scrambles 64 bits (SplitMix64's finaliser): a hash, and a random stream when counted up."""
     z = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.edge_set import EdgeSet
+from torch_spottarget.graph.scratch import CPU, allocate
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Links:
 
     def __getitem__(self, index: Tensor | slice) -> "Links":
         if isinstance(index, Tensor) and index.dtype == torch.bool:
-            index = index.nonzero().view(-1)
+            index = true_positions(index)
         return self._map(lambda column: select(column, index, -1))
 
     def flip(self) -> "Links":
@@ -60,12 +61,28 @@ class Links:
 
 
 def select(value: Tensor, index: Tensor | slice, dim: int) -> Tensor:
-    """``index_select``, which on CPU is several times faster by way of NumPy for ids."""
+    """``index_select``. On CPU it reuses memory, and for ids NumPy is several times faster."""
     if isinstance(index, slice):
         return value[(slice(None),) * (dim % value.dim()) + (index,)]
-    if type(value) is Tensor and value.is_cpu and value.dtype == torch.int64:
+    plain = type(value) is Tensor and value.is_cpu and value.layout == torch.strided
+    if not plain or value.requires_grad:
+        return value.index_select(dim, index.to(value.device))
+    if value.dtype == torch.int64:
         return torch.from_numpy(value.numpy().take(index.cpu().numpy(), dim))
-    return value.index_select(dim, index.to(value.device))
+    shape = list(value.shape)
+    shape[dim] = index.numel()
+    return torch.index_select(value, dim, index.cpu(), out=allocate(value.dtype, CPU, *shape))
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    return torch.from_numpy(mask.numpy().nonzero()[0]) if mask.is_cpu else mask.nonzero().view(-1)
+
+
+def joined(parts: Sequence[np.ndarray]) -> Tensor:
+    """Vectors of ids, one after the other."""
+    out = allocate(torch.int64, CPU, sum(map(len, parts)))
+    np.concatenate(parts, out=out.numpy())
+    return out
 
 
 def sort(keys: Tensor) -> Tensor:
@@ -90,8 +107,10 @@ def matches(edges: Links, hidden: Links) -> Tensor:
     A copy has the same ends, relation and owner, and is not earlier. Takes O(len(edges)) when
     ``hidden`` is the smaller.
     """
-    hit, number, own, size = _match(edges, hidden)
-    if edges.time is not None and hidden.time is not None:
+    if edges.time is None or hidden.time is None:
+        hit = _match(edges, hidden, False)[0]
+    else:
+        hit, number, own, size = _match(edges, hidden)
         earliest = hidden.time.new_empty(size)
         earliest.scatter_reduce_(0, own, hidden.time, "amin", include_self=False)
         hit = hit[at_or_after(edges.time[hit], earliest[number.to(own.device)])]
@@ -110,12 +129,17 @@ def count_copies(links: Links, edges: Links) -> Tensor:
     return ((count > 0) & at_or_after(latest[own], links.time)).long()
 
 
-def _match(many: Links, few: Links) -> tuple[Tensor, Tensor, Tensor, int]:
-    """Numbers the distinct ``few``: which of ``many`` are among them, both numberings, the size."""
+def _match(many: Links, few: Links, numbered: bool = True) -> tuple[Tensor, Tensor, Tensor, int]:
+    """Numbers the distinct ``few``: which of ``many`` are among them, both numberings, the size.
+
+    Unless ``numbered``, only the first is of use.
+    """
     typed = many.edge_type is not None and few.edge_type is not None
     index = EdgeSet(few.edge_index, few.edge_type if typed else None)
-    own = index.find(few.edge_index, few.edge_type if typed else None)
     hit, number = index.hits(many.edge_index, many.edge_type if typed else None)
+    if not numbered and (many.owner is None or few.owner is None):
+        return hit, number, number, len(index)
+    own = index.find(few.edge_index, few.edge_type if typed else None)
     if many.owner is not None and few.owner is not None:
         owned = torch.stack([few.owner, own])
         index = EdgeSet(owned)

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch_geometric.utils import to_edge_index, to_torch_sparse_tensor
 
-from torch_spottarget.graph.links import select
+from torch_spottarget.graph.links import select, true_positions
 from torch_spottarget.graph.stores import EdgeType, GraphView, Store, attribute_dim
 
 
@@ -20,12 +19,6 @@ def take(key: str, value: Any, index: Tensor) -> Any:
     if isinstance(value, np.ndarray):
         return value.take(index.cpu().numpy(), attribute_dim(key))
     return value[index]
-
-
-def true_positions(mask: Tensor) -> Tensor:
-    if mask.is_cpu:
-        return torch.from_numpy(np.flatnonzero(mask.numpy()))
-    return mask.nonzero().view(-1)
 
 
 def recount(counts: list[int] | None, drop: Tensor) -> list[int] | None:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.jit import Array, ids
-from torch_spottarget.graph.links import Links, at_or_after, count_copies
-from torch_spottarget.graph.masking import true_positions
+from torch_spottarget.graph.links import Links, at_or_after, count_copies, true_positions
 from torch_spottarget.graph.stores import EDGE, EdgeType
 from torch_spottarget.leakage.report import Finding, LeakageReport
 from torch_spottarget.leakage.reverses import Reverses

@@ -3,7 +3,7 @@
 The transform, the hook and the sampler all ask this one rule.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from torch_spottarget.graph.checks import check_threshold
 from torch_spottarget.graph.edge_set import EdgeSet
+from torch_spottarget.graph.jit import array, ids
 from torch_spottarget.graph.labels import has_labels, labelled_pairs
-from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.links import Links, count_copies
 from torch_spottarget.graph.stores import EDGE, NODE, EdgeType, GraphView, by_type
 from torch_spottarget.leakage.held_out import check_held_out, leaking_edges, read_held_out
 from torch_spottarget.leakage.reverses import Reverses
@@ -53,7 +54,7 @@ class Exclusion:
         links = graph.links if isinstance(graph, GraphView) else dict.fromkeys(graph)
         self.reverses = Reverses(links, exclude_reverse, edge_type, rev_edge_types, num_relations)
         self.banned = read_held_out("exclude", exclude, links, edge_type)
-        self._sets: dict[tuple[EdgeType, bool], EdgeSet] = {}
+        self._sets: dict[tuple[EdgeType, bool], EdgeSet | None] = {}
 
         # For each edge type, which of its edges are banned.
         self.is_banned: dict[EdgeType, Tensor] = {}
@@ -61,19 +62,25 @@ class Exclusion:
             check_held_out("exclude", self.banned, self.graph)
             self.is_banned = leaking_edges(self.graph.links, self.banned, self.reverses)
         self.degree = self._degrees(by_type(degree, NODE), list(links))
+        self._low = {kind: array(d < degree_threshold) for kind, d in self.degree.items()}
 
-    def hidden(self, key: EdgeType, targets: Links) -> dict[EdgeType, Links]:
+    def hidden(
+        self, key: EdgeType, targets: Links, is_edge: Callable[[Links], Tensor] | None = None
+    ) -> dict[EdgeType, Links]:
         """The edges to hide for the labelled pairs ``targets`` of type ``key``, by edge type.
 
         A target with a time is always hidden, from that time on.
+
+        Args:
+            is_edge: Stands in for :meth:`is_edge`, where the caller has an index of its own.
         """
         if targets.time is None:
-            source, target = (
-                self.degree[kind].index_select(0, end.cpu())
-                for kind, end in zip(key[::2], targets.edge_index, strict=True)
-            )
-            low = torch.minimum(source, target) < self.threshold
-            targets = targets[low.to(targets.edge_index.device) & self.is_edge(key, targets)]
+            source, target = ids(targets.edge_index)
+            low = self._low[key[0]][source] | self._low[key[2]][target]
+            targets = targets[torch.from_numpy(low)]
+            if len(targets):
+                found = is_edge(targets) if is_edge else self.is_edge(key, targets)
+                targets = targets if bool(found.all()) else targets[found]
         return self.reverses.both(key, targets)
 
     def is_edge(self, key: EdgeType, pairs: Links) -> Tensor:
@@ -82,9 +89,14 @@ class Exclusion:
             return pairs.edge_index.new_ones(len(pairs), dtype=torch.bool)
         links = self.graph.links[key]
         typed = pairs.edge_type is not None and links.edge_type is not None
-        if (key, typed) not in self._sets:
-            self._sets[key, typed] = EdgeSet(links.edge_index, links.edge_type if typed else None)
-        return self._sets[key, typed].contains(pairs.edge_index, pairs.edge_type if typed else None)
+        if (key, typed) not in self._sets:  # A rule that is asked only once need not sort.
+            self._sets[key, typed] = None
+            return count_copies(replace(pairs, time=None), links) > 0
+        edges = self._sets[key, typed]
+        if edges is None:
+            edges = EdgeSet(links.edge_index, links.edge_type if typed else None)
+            self._sets[key, typed] = edges
+        return edges.contains(pairs.edge_index, pairs.edge_type if typed else None)
 
     def with_relations(self, key: EdgeType, pairs: Links, input_id: Tensor) -> Links:
         """Adds their relations to pairs that are the graph's labels, or edges, number ``input_id``.

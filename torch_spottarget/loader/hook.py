@@ -9,8 +9,8 @@ from torch_geometric.loader import LinkLoader
 from torch_geometric.sampler import HeteroSamplerOutput, NeighborSampler, SamplerOutput
 
 from torch_spottarget.graph.labels import has_labels
-from torch_spottarget.graph.links import Links, select
-from torch_spottarget.graph.masking import recount, true_positions
+from torch_spottarget.graph.links import Links, select, true_positions
+from torch_spottarget.graph.masking import recount
 from torch_spottarget.graph.stores import EDGE, NODE, EdgeType, GraphView, by_type, find_edge_type
 from torch_spottarget.leakage.batches import (
     BIDIRECTIONAL,

@@ -1,6 +1,7 @@
 """A neighbour sampler that hides a batch's targets before it draws."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,12 @@ from torch_geometric.sampler import (
 from torch_spottarget.graph import rng
 from torch_spottarget.graph.checks import check_choice, check_count
 from torch_spottarget.graph.edge_set import first_copies
+from torch_spottarget.graph.holes import Holes
 from torch_spottarget.graph.jit import Array, ids
-from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.links import Links, joined
+from torch_spottarget.graph.scratch import Scratch
 from torch_spottarget.graph.stores import EDGE, NODE, EdgeType, Graph, GraphView
 from torch_spottarget.leakage.exclusion import Exclusion
-from torch_spottarget.loader.buffers import Buffers
 from torch_spottarget.loader.seeds import Seeds
 from torch_spottarget.ops.neighbor_sampling import NOTHING, Neighbors, NodeTable
 
@@ -99,9 +101,7 @@ class SpotTargetSampler(BaseSampler):
             )
             for key, links in graph.links.items()
         }
-        self._seed, self._calls = seed, 0
-        self._buffers = {key: [Buffers() for _ in range(3)] for key in graph.links}
-        self._spare_slots: list[dict[str, Array]] = []
+        self._seed, self._calls, self._scratch = seed, 0, Scratch()
 
     @property
     def edge_permutation(self) -> None:
@@ -133,17 +133,14 @@ class SpotTargetSampler(BaseSampler):
         )
         if relation is None and inputs.input_id is not None:
             targets = self.rule.with_relations(key, targets, inputs.input_id)
-        hidden = self.rule.hidden(key, targets)
+        hidden = self.rule.hidden(key, targets, self._neighbors[key].holds)
         banned = {other: self._neighbors[other].ban(links) for other, links in hidden.items()}
 
-        # Slots that an interrupted call leaves dirty are never put back.
-        slots = self._spare_slots.pop() if self._spare_slots else self._new_slots()
-        growth = _Growth(self, seeds, banned, slots, generator)
-        out = growth.run(key)
-        for table in growth.tables.values():
-            table.release()
-        self._spare_slots.append(slots)
-
+        with self._scratch.lend("slots", self._new_slots) as slots:
+            growth = _Growth(self, seeds, banned, slots, generator)
+            out = growth.run(key)
+            for table in growth.tables.values():
+                table.release()
         if self.subgraph_type == "bidirectional":
             _add_reverses(out, self.rule.reverses.types)
         if self.graph.is_hetero:
@@ -175,20 +172,21 @@ class _Growth:
         self,
         sampler: SpotTargetSampler,
         seeds: Seeds,
-        banned: dict[EdgeType, Array],
+        banned: dict[EdgeType, Holes | None],
         slots: dict[str, Array],
         generator: torch.Generator,
     ) -> None:
         self.sampler, self.seeds, self.banned, self.generator = sampler, seeds, banned, generator
         self.sizes = {kind: max(size, 1) for kind, size in sampler.graph.num_nodes.items()}
         self.tables = {kind: NodeTable(slots.get(kind)) for kind in self.sizes}
-        self.owner = ids(torch.cat(seeds.owner))  # of each tree
+        self.owner = seeds.owners() if sampler.disjoint else NOTHING
 
     def run(self, key: EdgeType) -> HeteroSamplerOutput:
         sampler, tables, local, first_tree = self.sampler, self.tables, [], 0
         for kind, end in zip(key[::2], map(ids, self.seeds.ends), strict=True):
-            tree = np.arange(first_tree, first_tree + len(end)) * sampler.disjoint
-            local.append(torch.from_numpy(tables[kind].add(end + tree * self.sizes[kind])))
+            if sampler.disjoint:
+                end = end + np.arange(first_tree, first_tree + len(end)) * self.sizes[kind]
+            local.append(torch.from_numpy(tables[kind].add(end)))
             first_tree += len(end)
 
         bounds = {kind: [0, len(table.keys)] for kind, table in tables.items()}
@@ -203,8 +201,7 @@ class _Growth:
             hops = {other: [self._expand(other, slice(0, None), -1, grow=False)] for other in hops}
 
         row, col, edge = (
-            {k: sampler._buffers[k][i].join([NOTHING, *(h[i] for h in hops[k])]) for k in hops}
-            for i in range(3)
+            {k: joined([NOTHING, *(h[i] for h in hops[k])]) for k in hops} for i in range(3)
         )
         node = {kind: torch.from_numpy(table.keys) for kind, table in tables.items()}
         out = HeteroSamplerOutput(node, row, col, edge, metadata=self.seeds.metadata(*local))
@@ -214,7 +211,7 @@ class _Growth:
                 tree, n_id = self._split(kind, table.keys)
                 node[kind], out.batch[kind] = torch.from_numpy(n_id), torch.from_numpy(pair[tree])
         if sampler.subgraph_type == "directional":
-            out.num_sampled_nodes = {kind: np.diff(b).tolist() for kind, b in bounds.items()}
+            out.num_sampled_nodes = {k: [b - a for a, b in pairwise(bounds[k])] for k in bounds}
             out.num_sampled_edges = {k: [len(hop[0]) for hop in hops[k]] for k in hops}
         return out
 
@@ -239,7 +236,7 @@ class _Growth:
             node,
             count,
             int(torch.randint(2**62, (), generator=self.generator)),
-            banned=self.banned.get(key, NOTHING) if exposed else NOTHING,
+            banned=self.banned.get(key) if exposed else None,
             owner=owner,
             cutoff=cutoff,
             replace=sampler.replace,

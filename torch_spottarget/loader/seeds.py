@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling
 
 from torch_spottarget.graph.checks import check_edges
+from torch_spottarget.graph.jit import Array
 from torch_spottarget.graph.links import time_dtype
 from torch_spottarget.graph.stores import EdgeType, check_times
 
@@ -18,7 +20,6 @@ class Seeds:
 
     Attributes:
         ends: The sources and the targets. With triplet negatives there are more targets.
-        owner: For each of the two, the pair that each seed belongs to.
         time: Each pair's time.
     """
 
@@ -33,7 +34,7 @@ class Seeds:
     ) -> None:
         self.pairs = check_edges("edge_label_index", torch.stack([inputs.row, inputs.col]), size)
         self.count = self.pairs.size(1)
-        self.ends, self._inputs = list(self.pairs), inputs
+        self.ends, self._inputs = [self.pairs[0], self.pairs[1]], inputs
         self._triplet = negatives is not None and negatives.is_triplet()
         self._label, self.time = inputs.label, inputs.time
         if self.time is not None:
@@ -52,7 +53,10 @@ class Seeds:
                 self.time = (
                     None if self.time is None or time is None else torch.cat([self.time, time])
                 )
-        self.owner = [torch.arange(len(end)) % len(self.ends[0]) for end in self.ends]
+
+    def owners(self) -> Array:
+        """The pair that each source, and then each target, belongs to."""
+        return np.concatenate([np.arange(len(end)) % len(self.ends[0]) for end in self.ends])
 
     def metadata(self, source: Tensor, target: Tensor) -> tuple[Any, ...]:
         """What ``LinkLoader`` expects, given the seeds' local ids."""
@@ -73,6 +77,8 @@ def _draw(
     """Random nodes; given the nodes' sorted times and order, only those that exist by ``time``."""
     if weight is not None and len(weight) != size:
         raise ValueError(f"'neg_sampling' needs {size} weights, got {len(weight)}")
+    if weight is None and (arrival is None or time is None):
+        return torch.randint(size, (count,), generator=generator)
     order, present = None, torch.full((count,), size)
     if arrival is not None and time is not None:
         dtype, order = time_dtype(arrival[0], time), arrival[1]

@@ -1,6 +1,7 @@
 """A random order for tens of millions of links."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ class _Shuffle(RandomSampler):
 
     def __iter__(self) -> Iterator[int]:
         rng = self.generator or torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-        for block in torch.randperm(len(self), generator=rng).split(1 << 14):
-            yield from block.tolist()
+        blocks = torch.randperm(len(self), generator=rng).split(1 << 14)
+        return chain.from_iterable(block.tolist() for block in blocks)
 
 
 def with_lean_shuffle(options: dict[str, Any], count: int) -> dict[str, Any]:

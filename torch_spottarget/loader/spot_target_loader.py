@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.loader import LinkLoader
@@ -10,7 +11,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from torch_spottarget.graph.checks import check_edges
 from torch_spottarget.graph.labels import has_labels, is_positive, labelled_pairs, write_labels
-from torch_spottarget.graph.links import Links, count_copies
+from torch_spottarget.graph.links import Links, count_copies, joined
 from torch_spottarget.graph.masking import like_adj_t, take
 from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import (
@@ -24,7 +25,6 @@ from torch_spottarget.graph.stores import (
     find_edge_type,
     node_stores,
 )
-from torch_spottarget.loader.buffers import Buffers
 from torch_spottarget.loader.sampler import SpotTargetSampler
 from torch_spottarget.loader.shuffling import with_lean_shuffle
 
@@ -106,7 +106,6 @@ class SpotTargetLoader(LinkLoader):
         if device is not None:
             kwargs["filter_per_worker"] = False  # A forked worker cannot use CUDA.
         self._edge_attributes = {key: graph.edge_attributes(key) for key in graph.links}
-        self._buffers = {kind: Buffers() for kind in (*graph.num_nodes, *graph.links)}
         pairs_cpu = edge_label_index.cpu()
         super().__init__(
             data,
@@ -116,6 +115,12 @@ class SpotTargetLoader(LinkLoader):
             edge_label_time,
             **with_lean_shuffle(kwargs, pairs_cpu.size(1)),
         )
+
+    def collate_fn(self, index: Any) -> Any:
+        """Samples a batch."""
+        if isinstance(index, list):  # NumPy reads a list faster than torch does.
+            index = torch.from_numpy(np.array(index, np.int64))
+        return super().collate_fn(index)
 
     def filter_fn(self, out: SamplerOutput | HeteroSamplerOutput) -> Graph:
         """Joins a sample with its attributes. PyG's own can mistake labels for attributes."""
@@ -127,7 +132,7 @@ class SpotTargetLoader(LinkLoader):
             num_edges = None if graph.is_hetero else len(graph.links[EDGE])
             for name in list(store):
                 if attribute_level(store, name, graph.num_nodes[kind], num_edges) == "node":
-                    store[name] = self._gather(kind, name, store[name], node[kind])
+                    store[name] = take(name, store[name], node[kind])
             store.n_id, store.num_nodes = store.get("n_id", node[kind]), len(node[kind])
             store.batch = by_type(out.batch, NODE).get(kind)
             store.num_sampled_nodes = by_type(out.num_sampled_nodes, NODE).get(kind)
@@ -135,7 +140,7 @@ class SpotTargetLoader(LinkLoader):
         for key, store in edges.items():
             row, col = by_type(out.row, EDGE)[key], by_type(out.col, EDGE)[key]
             e_id = by_type(out.edge, EDGE).get(key)
-            edge_index = self._buffers[key].join([row.numpy(), col.numpy()]).view(2, len(row))
+            edge_index = joined([row.numpy(), col.numpy()]).view(2, len(row))
             if "adj_t" in store:
                 size = len(node[key[0]]), len(node[key[2]])
                 order = (col * size[0] + row).argsort(stable=True)
@@ -161,12 +166,6 @@ class SpotTargetLoader(LinkLoader):
             write_labels(store, Links(labels[0], relation, time), labels[1])
         batch = batch if self.transform is None else self.transform(batch)
         return batch if self.device is None else batch.to(self.device)
-
-    def _gather(self, kind: str, name: str, value: Any, index: Tensor) -> Any:
-        plain = name == "x" and type(value) is Tensor and value.layout == torch.strided
-        if plain and value.is_cpu and not value.requires_grad:
-            return self._buffers[kind].gather(value, index)
-        return take(name, value, index)
 
     def _relations(self, input_id: Tensor, node: dict[str, Tensor], pairs: Tensor) -> Tensor | None:
         """The pairs' relations in a typed graph. A drawn negative takes that of its positive."""

@@ -59,11 +59,11 @@ def aggregate(
         out = messages(x.index_select(0, source), weight, rows, kind)
         return scatter(out, target, 0, num_targets, aggr)
 
-    edges = source, target, index
-    out = _Aggregate.apply(x, weight, relation, loops, edges, num_targets, kind, aggr == "max")
     if aggr == "mean":
-        out = out / torch.bincount(target, minlength=num_targets).clamp_(min=1)[:, None]
-    return out
+        share = torch.bincount(target).to(x.dtype).reciprocal_().index_select(0, target)[:, None]
+        weight = share if weight is None else weight * share
+    edges = source, target, index
+    return _Aggregate.apply(x, weight, relation, loops, edges, num_targets, kind, aggr == "max")
 
 
 def gather_rows(table: Tensor, index: Tensor, fused: bool = True) -> Tensor:

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.holes import Holes, holes_before
 from torch_spottarget.graph.jit import Array, ids, kernel
-from torch_spottarget.graph.links import select, sort
-from torch_spottarget.graph.masking import true_positions
+from torch_spottarget.graph.links import select, sort, true_positions
 from torch_spottarget.graph.scratch import allocate
 from torch_spottarget.graph.threads import num_parts, thread_map
 from torch_spottarget.graph.triples import TripleIndex

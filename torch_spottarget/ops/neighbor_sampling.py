@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
-from torch_spottarget.graph.jit import Array, array, ids, kernel, mix
+from torch_spottarget.graph.holes import Holes, holes_before
+from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel, mix
 from torch_spottarget.graph.links import Links, time_dtype
+from torch_spottarget.graph.threads import shares, thread_map
 
 NOTHING = np.empty(0, np.int64)
+_NO_BANS = Holes(np.zeros(1, np.int64), np.zeros(0, np.int32), 0)
 
 
 class Neighbors:
@@ -49,16 +52,22 @@ class Neighbors:
         self._relation = NOTHING if links.edge_type is None else ids(links.edge_type)[e_id]
         self._weight = None if weight is None else array(weight, torch.float64)[e_id]
 
-    def ban(self, hidden: Links) -> Array:
-        """Sorted keys ``owner * E + position`` for every copy of the ``hidden`` edges."""
-        if self.is_timed:  # The cut-off hides all that is not history.
-            return NOTHING
-        relation = NOTHING if hidden.edge_type is None else ids(hidden.edge_type)
-        owner = np.zeros(len(hidden), np.int64) if hidden.owner is None else ids(hidden.owner)
+    def holds(self, pairs: Links) -> Tensor:
+        """``[n]``: whether each pair, or triple, is an edge that may be drawn."""
+        return torch.from_numpy(self._locate(pairs, NOTHING)[1])
+
+    def ban(self, hidden: Links) -> Holes | None:
+        """Every copy of the ``hidden`` edges, at ``owner * E + position``."""
+        if self.is_timed or not len(hidden):  # A cut-off hides all that is not history.
+            return None
+        owner = NOTHING if hidden.owner is None else ids(hidden.owner)
+        size = (int(owner.max(initial=0)) + 1) * len(self._col)
+        return Holes.at(self._locate(hidden, owner)[0], size)
+
+    def _locate(self, pairs: Links, owner: Array) -> tuple[Array, Array]:
         rows = self._rowptr, self._col, self._relation, self._time is None
-        keys = _locate(*rows, *map(ids, hidden.edge_index), relation, owner)
-        keys.sort()
-        return keys[np.diff(keys, prepend=-1) != 0]
+        relation = NOTHING if pairs.edge_type is None else ids(pairs.edge_type)
+        return _locate(*rows, *ids(pairs.edge_index), relation, owner)
 
     def draw(
         self,
@@ -66,12 +75,12 @@ class Neighbors:
         count: int,
         seed: int,
         *,
-        banned: Array = NOTHING,
+        banned: Holes | None = None,
         owner: Array = NOTHING,
         cutoff: Tensor | None = None,
         replace: bool = False,
         latest: bool = False,
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Array, ...]:
         """Draws ``count`` edges (-1: all) into each of the checked ``node``.
 
         Returns:
@@ -84,14 +93,18 @@ class Neighbors:
             if self._inclusive:
                 limit = np.nextafter(limit, np.inf) if dtype.is_floating_point else limit + 1
             _cut(array(self._time, dtype), begin, end, limit)
-        base = owner * len(self._col) if len(banned) else NOTHING
-        if self._weight is None or count < 0:
-            position, target = _uniform(begin, end, banned, base, count, replace, latest, seed)
-        else:
-            position, target = _weighted(
-                begin, end, banned, base, count, replace, self._weight, seed
-            )
-        return _follow(self._entries, position), target, position
+        base, bans = owner * len(self._col) if banned else NOTHING, banned or _NO_BANS
+
+        def run(part: slice) -> tuple[Array, Array, Array]:
+            rows = begin[part], end[part], part.start, bans, base[part], count, replace, seed
+            if self._weight is None or count < 0:
+                position, target = _uniform(*rows, latest)
+            else:
+                position, target = _weighted(*rows, self._weight)
+            return _follow(self._entries, position), target, position
+
+        first, *others = parts = thread_map(run, shares(len(node), 16 * max(count, 1)))
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if others else first
 
 
 class NodeTable:
@@ -168,8 +181,9 @@ def _locate(
     target: Array,
     kind: Array,
     owner: Array,
-) -> Array:
-    keys = [np.int64(0)][:0]
+) -> tuple[Array, Array]:
+    """The keys of all copies of some edges, and whether each has any."""
+    keys, found = [np.int64(0)][:0], np.zeros(len(source), np.bool_)
     for i in range(len(source)):
         if source[i] < 0 or not 0 <= target[i] < len(rowptr) - 1:
             continue
@@ -180,8 +194,9 @@ def _locate(
             if col[e] == source[i] and (
                 not len(kind) or not len(relation) or relation[e] == kind[i]
             ):
-                keys.append(owner[i] * len(col) + e)
-    return np.array(keys)
+                keys.append(owner[i] * len(col) + e if len(owner) else e)
+                found[i] = True
+    return np.array(keys), found
 
 
 @kernel
@@ -200,55 +215,58 @@ def _outputs(begin: Array, end: Array, count: int, replace: bool) -> tuple[Array
     return np.empty(size, np.int64), np.empty(size, np.int64), widest
 
 
-@kernel
-def _bans(banned: Array, base: Array, i: int, begin: int, end: int) -> tuple[int, int, int]:
+@inlined
+def _bans(banned: Holes, base: Array, i: int, begin: int, end: int) -> tuple[int, int, int]:
     """The stretch of ``banned`` that lies in node ``i``'s row, and the offset of its keys."""
     offset = base[i] if len(base) else 0
-    first = lower_bound(banned, 0, len(banned), offset + begin)
-    return first, lower_bound(banned, first, len(banned), offset + end), offset
+    if offset + end > banned.position[-1] - 1:  # There are none, or none for so high an owner.
+        return 0, 0, 0
+    return holes_before(banned, offset + begin), holes_before(banned, offset + end), offset
 
 
 @kernel
 def _uniform(
     begin: Array,
     end: Array,
-    banned: Array,
+    first_node: int,
+    banned: Holes,
     base: Array,
     count: int,
     replace: bool,
-    latest: bool,
     seed: int,
+    latest: bool,
 ) -> tuple[Array, Array]:
+    """A node's draws follow from ``seed`` and its number, however the nodes are shared out."""
     position, target, widest = _outputs(begin, end, count, replace)
-    taken_by = np.full(widest, -1, np.int32)
+    taken_by, holes = np.full(widest, -1, np.int32), banned.position
     used = 0
     for i in range(len(begin)):
-        first = last = offset = 0
-        if len(banned):
-            first, last, offset = _bans(banned, base, i, begin[i], end[i])
+        first, last, offset = _bans(banned, base, i, begin[i], end[i])
         degree = end[i] - begin[i] - (last - first)
-        start, low = used, begin[i]
+        start, low, node = used, begin[i], first_node + i
         if latest and 0 <= count < degree:
             low, degree = low + degree - count, count
         # Draw among the edges that are left, as if the banned ones were not there.
         if count < 0 or degree == 0 or (degree <= count and not replace):
             for rank in range(degree):
-                position[used + rank], target[used + rank] = low + rank, i
+                position[used + rank], target[used + rank] = low + rank, node
             used += degree
         else:
             for top in range(degree - count, degree):  # Floyd's algorithm
-                rank = ((mix(seed + used) >> 31) * (degree if replace else top + 1)) >> 32
+                rank = (
+                    (mix(seed + (node << 32) + top) >> 31) * (degree if replace else top + 1)
+                ) >> 32
                 if not replace:
                     rank += (top - rank) * (taken_by[rank] == i)
                     taken_by[rank] = i
-                position[used], target[used] = low + rank, i
+                position[used], target[used] = low + rank, node
                 used += 1
         if last > first:
             skipped, previous = first, -1
             for slot in range(start, used):
                 skipped = skipped if position[slot] >= previous else first
                 previous = position[slot]
-                while skipped < last and banned[skipped] - offset <= previous + skipped - first:
+                while skipped < last and holes[skipped] - offset <= previous + skipped - first:
                     skipped += 1
                 position[slot] += skipped - first
     return position[:used], target[:used]
@@ -258,12 +276,13 @@ def _uniform(
 def _weighted(
     begin: Array,
     end: Array,
-    banned: Array,
+    first_node: int,
+    banned: Holes,
     base: Array,
     count: int,
     replace: bool,
-    weight: Array,
     seed: int,
+    weight: Array,
 ) -> tuple[Array, Array]:
     position, target, widest = _outputs(begin, end, count, replace)
     tree = np.empty(4 * widest + 2)  # Sums of weights over halves, quarters, and so on.
@@ -275,18 +294,18 @@ def _weighted(
         for j in range(leaves):
             tree[leaves + j] = weight[begin[i] + j] if j < degree else 0
         first, last, offset = _bans(banned, base, i, begin[i], end[i])
-        for key in banned[first:last]:
+        for key in banned.position[first:last]:
             tree[leaves + key - offset - begin[i]] = 0
         for j in range(leaves - 1, 0, -1):
             tree[j] = tree[2 * j] + tree[2 * j + 1]
-        for _ in range(count):
+        for draw in range(count):
             if tree[1] == 0:
                 break
-            point, j = tree[1] * mix(seed + used) / 2.0**63, 1
+            point, j = tree[1] * mix(seed + (first_node + i << 32) + draw) / 2.0**63, 1
             while j < leaves:
                 right = point >= tree[2 * j] and tree[2 * j + 1] > 0
                 point, j = point - right * tree[2 * j], 2 * j + right
-            position[used], target[used] = begin[i] + j - leaves, i
+            position[used], target[used] = begin[i] + j - leaves, first_node + i
             used += 1
             if not replace:
                 tree[j] = 0

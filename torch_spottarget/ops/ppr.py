@@ -20,7 +20,7 @@ from torch_spottarget.graph.checks import (
 )
 from torch_spottarget.graph.holes import Masked
 from torch_spottarget.graph.jit import Array, array
-from torch_spottarget.graph.scratch import allocate
+from torch_spottarget.graph.scratch import CPU, allocate
 from torch_spottarget.graph.threads import spans, thread_map
 from torch_spottarget.ops.devices import kernels
 from torch_spottarget.ops.ppr_push import push_topk
@@ -151,7 +151,7 @@ class PPR:
         source = check_vector("source", source, self.num_nodes)
         check_count("k", k)
         pushes = min(k, self.num_nodes) <= self.push_up_to
-        device = torch.device("cpu") if pushes else self._solver.device
+        device = CPU if pushes else self._solver.device
         index = allocate(torch.long, device, len(source), k)
         score = allocate(torch.float32, device, len(source), k)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.adjacency import Adjacency, group_by
 from torch_spottarget.graph.jit import Array, ids, kernel
-from torch_spottarget.graph.scratch import allocate
+from torch_spottarget.graph.scratch import CPU, allocate
 from torch_spottarget.ops.ppr_ranking import key_of, sample_for_cutoff, write_best
 from torch_spottarget.ops.simd import (
     LANES,
@@ -31,7 +31,7 @@ class SweepSolver:
     """The graph in degree order."""
 
     block_size = LANES
-    device = torch.device("cpu")
+    device = CPU
 
     def __init__(self, graph: Adjacency, restart: float, omega: float) -> None:
         degree = graph.degree

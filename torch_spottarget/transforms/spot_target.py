@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch_geometric.transforms import BaseTransform
 
 from torch_spottarget.graph.checks import check_ids, check_ratio, check_threshold
 from torch_spottarget.graph.labels import has_labels, labelled_pairs, write_labels
-from torch_spottarget.graph.links import Links
+from torch_spottarget.graph.links import Links, count_copies
 from torch_spottarget.graph.rng import generator
 from torch_spottarget.graph.stores import (
     EdgeType,
@@ -29,7 +30,7 @@ from torch_spottarget.leakage.batches import (
     triplet_pairs,
 )
 from torch_spottarget.leakage.exclusion import Exclusion
-from torch_spottarget.leakage.held_out import leaking_edges, without
+from torch_spottarget.leakage.held_out import without
 
 
 @functional_transform("spot_target")
@@ -108,7 +109,7 @@ class SpotTarget(BaseTransform):
         if self.graph is None and self.target_ratio is None:
             _refuse_if_all_targets(view, rule, batches)
         drops = [edges_to_drop(rule, batch) for batch in batches]
-        dropped = {key: torch.stack([drop[key] for drop in drops]).any(0) for key in stores}
+        dropped = {key: reduce(torch.logical_or, (drop[key] for drop in drops)) for key in stores}
         return moved(without(data, view, dropped), self.device)
 
     def _whole_graph(self, view: GraphView, node: dict[str, Tensor], key: EdgeType) -> SampledBatch:
@@ -152,14 +153,20 @@ class SpotTarget(BaseTransform):
         return f"{type(self).__name__}(degree_threshold={self.degree_threshold})"
 
 
+def _are_targets(edges: Links, rule: Exclusion, pairs: tuple[EdgeType, Links]) -> bool:
+    key = pairs[0]
+    labelled = count_copies(edges, rule.reverses.both(*pairs)[key]) > 0
+    if key[0] == key[2]:
+        labelled |= edges.edge_index[0] == edges.edge_index[1]
+    return bool(labelled.all())
+
+
 def _refuse_if_all_targets(view: GraphView, rule: Exclusion, batches: list[SampledBatch]) -> None:
     for batch in batches:
         edges = replace(view.links[batch.key], time=None)
-        pairs = [(batch.key, replace(batch.pairs, time=None))]
-        labelled = leaking_edges({batch.key: edges}, pairs, rule.reverses)[batch.key]
-        if batch.key[0] == batch.key[2]:
-            labelled |= edges.edge_index[0] == edges.edge_index[1]
-        if len(edges) and bool(labelled.all()):
+        pairs = batch.key, replace(batch.pairs, time=None)
+        # A few edges usually settle it.
+        if len(edges) and all(_are_targets(part, rule, pairs) for part in (edges[:64], edges)):
             raise ValueError(
                 "every edge is a target, so each step would lose all of its low-degree edges. "
                 "Pass 'target_ratio' to train on a fresh share at each call, or use mini-batches: "
