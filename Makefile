@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-compiled docs
+.PHONY: demo test lint test-compiled benchmark docs
 
 demo: .venv/installed
 	$(BIN)/spottarget demo
@@ -19,6 +19,11 @@ lint: .venv/installed-lint
 # The same tests beside the real pyg_lib, torch_sparse and torch_scatter. It needs micromamba.
 test-compiled: .conda/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.conda/kernels .conda/bin/python -m pytest -q -p no:cacheprovider
+
+# The tables of docs/benchmarks.md. It needs micromamba, Linux and SPOTTARGET_DATA.
+benchmark: .conda/installed .dgl/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/.conda/kernels .conda/bin/python benchmarks/speed.py \
+		--dgl-python .dgl/bin/python $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python docs/build_api.py
@@ -40,4 +45,9 @@ $(BIN)/pip:
 		pyg-lib pytorch_sparse pytorch_scatter pytorch_geometric numba scipy pip
 	.conda/bin/python -m pip install -q -e '.[test]'
 	.conda/bin/python -c 'import pyg_lib, torch_scatter, torch_sparse'
+	touch $@
+
+.dgl/installed:
+	micromamba create -y -q -p $(CURDIR)/.dgl -c conda-forge python=3.11 dgl=2.3.0 'pytorch=2.3.1=cpu*' pip
+	.dgl/bin/python -m pip install -q --no-deps torchdata==0.7.1
 	touch $@

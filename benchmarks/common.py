@@ -43,13 +43,6 @@ def race(runners, rounds=5, warm_up=True):
     return {name: statistics.median(values[warm_up:]) for name, values in seconds.items()}
 
 
-def report(work, seconds, per=1):
-    """Milliseconds for one of ``per`` items, and how much faster ``ours`` is than the best peer."""
-    best = min(value for name, value in seconds.items() if name != "ours")
-    times = ", ".join(f"{name} {1000 * value / per:.4g} ms" for name, value in seconds.items())
-    row(work, times, f"{best / seconds['ours']:.2f}x")
-
-
 def row(*cells):
     print(
         "|",

@@ -7,7 +7,7 @@ import importlib.util
 import os
 
 import torch
-from common import data, race, report, simple, start
+from common import data, overlap, race, row, simple, start
 from torch_geometric.data import Data
 
 import torch_spottarget as st
@@ -15,6 +15,13 @@ import torch_spottarget as st
 args = start(__doc__, device="cuda", graph="WN18RR", sources=1024, queries=32, rounds=5)
 device = torch.device(args.device)
 os.environ["SPOTTARGET_KERNELS"] = "torch"
+
+
+def report(work, seconds, per):
+    ours, theirs = seconds.values()
+    row(
+        work, *(f"{k} {1000 * v / per:.4g} ms" for k, v in seconds.items()), f"{theirs / ours:.2f}x"
+    )
 
 
 def waited(function):
@@ -40,13 +47,7 @@ def power_iteration(steps, block=source):
     return p.t().topk(k).indices
 
 
-def overlap(index):
-    return float(
-        (exact.gather(1, index) >= exact.topk(k).values[:, -1:] * (1 - 1e-6)).float().mean()
-    )
-
-
-steps = next(n for n in range(2, 99) if overlap(power_iteration(n, source[:16])) >= 0.99)
+steps = next(n for n in range(2, 99) if overlap(power_iteration(n, source[:16]), exact) >= 0.99)
 ppr = st.PPR(edge_index, size)
 runners = {"ours": lambda: ppr.topk(source, k), "torch.sparse": lambda: power_iteration(steps)}
 seconds = race({name: waited(run) for name, run in runners.items()}, args.rounds)

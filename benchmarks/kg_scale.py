@@ -2,7 +2,7 @@
 
 import time
 
-from common import peak_memory, row, skewed_triples, start
+from common import memory, row, skewed_triples, start
 from torch_geometric.data import Data
 
 import torch_spottarget as st
@@ -16,7 +16,7 @@ def timed(function, *args, **kwargs):
 
 
 def estimator(triples, size):
-    """Seconds until the first step, and milliseconds a query: training, evaluating, predicting."""
+    """Seconds until the first step and prediction, and then for a query of each kind."""
     links = {"train": Links(triples[::2], triples[1])}
     graph = st.NamedGraph(list(map(str, range(size))), links, list(map(str, range(535))))
     model = st.KGCompleter(max_nodes=1000, num_val=200, num_test=args.queries, validations=1)
@@ -55,5 +55,5 @@ for scale in args.scales:
         f"{graph[0].size(1):,}",
         *(f"{seconds:.1f} s" for seconds in (*waits, wait)),
         *(f"{1000 * seconds:.1f} ms" for seconds in (training, prediction, sampling)),
-        peak_memory(),
+        f"{memory():.2f} GB",
     )

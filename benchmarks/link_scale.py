@@ -1,15 +1,10 @@
-"""SAGE through SpotTargetLoader on a generated graph as large as ogbl-citation2, with 128 features.
-
-Where pyg_lib is installed, the loader then races LinkNeighborLoader on the same graph.
-"""
+"""SAGE and SpotTargetLoader on a generated graph as large as ogbl-citation2, with 128 features."""
 
 import time
 
 import torch
-import torch_geometric.typing
-from common import batches, peak_memory, race, report, row, skewed_edges, start
+from common import memory, row, skewed_edges, start
 from torch_geometric.data import Data
-from torch_geometric.loader import LinkNeighborLoader
 
 import torch_spottarget as st
 
@@ -30,8 +25,4 @@ for _, batch in zip(range(args.steps + 1), loader, strict=False):
     optimizer.step()
     marks.append(time.perf_counter())
 step = 1000 * (marks[-1] - marks[0]) / args.steps
-row(f"first step after {marks[0] - started:.1f} s", f"{step:.0f} ms a step", peak_memory())
-
-if torch_geometric.typing.WITH_PYG_LIB:
-    loaders = {"ours": loader, "pyg_lib": LinkNeighborLoader(graph, [15, 10], **options)}
-    report("a batch", race({name: batches(one, 3) for name, one in loaders.items()}, 15), 3)
+row(f"first step after {marks[0] - started:.1f} s", f"{step:.0f} ms a step", f"{memory():.2f} GB")

@@ -6,32 +6,27 @@ get_ppr builds an index at each call. That is timed on its own, and taken off.
 import time
 
 import torch
-from common import large_graphs, race, row, simple, skewed_triples, start
+import torch.nn.functional as F
+from common import overlap, race, row, simple, skewed_triples, start
+from graphs import crawl
 from torch_geometric.utils import get_ppr
 
 import torch_spottarget as st
 
 
 def graphs():
-    yield next(large_graphs())
+    graph = crawl()
+    yield "cnr-2000", simple(graph.links().edge_index), graph.num_nodes
     triples, size = skewed_triples()
     yield "wikikg2-sized", simple(triples[::2]), size
-
-
-def overlap(rows, exact):
-    bars, reachable = exact.topk(args.k).values[:, -1] * (1 - 1e-5), (exact > 0).sum(1)
-    found = [
-        ((scores[row[row >= 0]] >= bar).sum() / min(args.k, most))
-        for row, scores, bar, most in zip(rows, exact, bars, reachable, strict=True)
-    ]
-    return float(torch.stack(found).mean())
 
 
 def theirs(edge_index, size, source, eps):
     started = time.perf_counter()
     (owner, node), score = get_ppr(edge_index, 0.15, eps, source, size)
     rows = [node[owner == s][score[owner == s].argsort(descending=True)[: args.k]] for s in source]
-    return rows, time.perf_counter() - started
+    seconds = time.perf_counter() - started
+    return torch.stack([F.pad(r, (0, args.k - len(r)), value=-1) for r in rows]), seconds
 
 
 args = start(__doc__, k=1000, sources=16, patience=30.0)

@@ -19,14 +19,17 @@ def keys(edge_index, size):
     return edge_index[0] * size + edge_index[1]
 
 
-def without(edge_index, pairs, size, isin):
-    banned = keys(torch.cat([pairs, pairs.flip(0)], 1), size)
-    return edge_index[:, ~isin(keys(edge_index, size), banned)]
+def kept(edge_index, pairs, size, isin):
+    return ~isin(keys(edge_index, size), keys(torch.cat([pairs, pairs.flip(0)], 1), size))
+
+
+def without(edge_index, *removal):
+    return edge_index[:, kept(edge_index, *removal)]
 
 
 def link_by_link(graph, hops):
-    """SEAL's labels."""
-    labels = []
+    """A batch of SEAL's subgraphs."""
+    parts = []
     for pair in graph.edge_label_index.t():
         nodes, edges, ends, _ = k_hop_subgraph(pair, hops, graph.edge_index, True, graph.num_nodes)
         edges = edges[:, ~torch.isin(edges, ends).all(0)]
@@ -38,8 +41,9 @@ def link_by_link(graph, hops):
             )
         half, odd = (found[0] + found[1]) // 2, (found[0] + found[1]) % 2
         z = (1 + torch.minimum(*found) + half * (half + odd - 1)).nan_to_num(0, 0)
-        labels.append(z.index_fill_(0, ends, 1).long())
-    return torch.cat(labels)
+        z = z.index_fill_(0, ends, 1).long()
+        parts.append(Data(n_id=nodes, z=z, edge_index=edges, num_nodes=len(nodes)))
+    return Batch.from_data_list(parts)
 
 
 def seal(model, batch):

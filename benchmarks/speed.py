@@ -20,6 +20,8 @@ from cases import CASES, links, triples, waits  # noqa: F401 (they fill CASES)
 from common import memory, row, start
 from graphs import GRAPHS, Graph
 
+from torch_spottarget.graph import scratch
+
 _SHORTEST, _PATIENCE, _ROUNDS = 0.08, 2.0, 5  # Seconds for a sample and for a cell, and samples.
 
 
@@ -38,6 +40,7 @@ def measure(case, graph, one_thread_too):
     torch.set_num_threads(args.threads)
     graph.files  # noqa: B018 (written now, so that it is not counted)
     gc.collect()
+    scratch._spare.clear()
     pa.default_memory_pool().release_unused()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.

@@ -8,6 +8,7 @@ import torch_spottarget as st
 from torch_spottarget.leakage.exclusion import Exclusion
 from torch_spottarget.nn.encoder import Encoder
 from torch_spottarget.nn.relational_conv import RelationalConv
+from torch_spottarget.tasks.answering import Answering
 from torch_spottarget.tasks.estimator import Estimator
 
 PAGE = Path(__file__).with_name("api.md")
@@ -16,12 +17,12 @@ SECTIONS = {
     "Library": {f"st.{name}": getattr(st, name) for name in st.__all__ if name != "nn"},
     "Layers and models": {f"st.nn.{name}": getattr(st.nn, name) for name in st.nn.__all__},
     "Shared arguments and methods": {
-        kind.__name__: kind for kind in (Estimator, Exclusion, Encoder, RelationalConv)
+        kind.__name__: kind for kind in (Estimator, Answering, Exclusion, Encoder, RelationalConv)
     },
     "Settings": {kind.__name__: kind for kind in st.KGCompleter.groups + st.LinkPredictor.groups},
 }
 INTERNAL = {"bind", "filter_fn", "group", "hidden", "is_edge", "with_relations", "restore"}
-INTERNAL |= {"limits", "require_flippable", "rival_links"}
+INTERNAL |= {"limits", "require_flippable", "rival_links", "task", "collate_fn"}
 INTERNAL |= {"layer", "make_conv", "prepare", "propagate", "relations", "weights"}
 
 

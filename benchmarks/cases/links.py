@@ -25,9 +25,9 @@ BATCHES = {"batch_size": 1024, "shuffle": True, "neg_sampling": "binary"}
 ISIN = {"torch": torch.isin, "NumPy": lambda a, b: torch.from_numpy(np.isin(a.numpy(), b.numpy()))}
 
 
-def by_isin(function, ours):
+def by_isin(function, ours, part=torch.as_tensor):
     for isin in ISIN.values():
-        assert torch.equal(torch.as_tensor(function(isin)), torch.as_tensor(ours()))
+        assert torch.equal(part(function(isin)), torch.as_tensor(ours()))
     return {name: Run(partial(function, isin)) for name, isin in ISIN.items()}
 
 
@@ -90,10 +90,19 @@ def batches(kind, data, **options):
     return Run(lambda: next(stream))
 
 
-@case("pairs", "`SpotTarget` as a loader's transform", "PyG's loader without it", 1 / 1.1)
+@case("pairs", "`SpotTarget`, a sampled batch", "`isin` on edge keys")
 def loader_transform(graph):
-    yield batches(LinkNeighborLoader, graph.data, transform=st.SpotTarget(graph=graph.data))
-    yield {"pyg_lib": batches(LinkNeighborLoader, graph.data)}
+    batch = next(iter(LinkNeighborLoader(graph.data, FANOUT, batch_size=1024, shuffle=True)))
+    transform, degree = st.SpotTarget(graph=graph.data), torch.bincount(graph.edge_index[1])
+
+    def theirs(isin):
+        pairs = batch.edge_label_index
+        low = pairs[:, degree[batch.n_id[pairs]].amin(0) < 10]
+        kept = peers.kept(batch.edge_index, low, batch.num_nodes, isin)
+        return batch.edge_index[:, kept], batch.e_id[kept]
+
+    yield Run(lambda: transform(batch))
+    yield by_isin(theirs, lambda: transform(batch).e_id, lambda found: found[1])
 
 
 @case("pairs", "`SpotTargetHook`", "PyG's loader without it", 1 / 1.1)
@@ -207,10 +216,11 @@ def labelled(graph, count):
 
 @case("pairs", "`EnclosingSubgraph`, a link", "`k_hop_subgraph` and SciPy")
 def enclosing(graph):
-    data, transform = labelled(graph, 64), st.EnclosingSubgraph(max_nodes_per_hop=None)
-    yield Run(lambda: transform(data), 64)
-    assert torch.equal(transform(data).z.bincount(), peers.link_by_link(data, 1).bincount())
-    yield {"link by link": Run(lambda: peers.link_by_link(data, 1), 64)}
+    count = 8 if graph.edge_index.size(1) > 100 * graph.size else 64  # Dense ones are huge.
+    data, transform = labelled(graph, count), st.EnclosingSubgraph(max_nodes_per_hop=None)
+    yield Run(lambda: transform(data), count)
+    assert torch.equal(transform(data).z.bincount(), peers.link_by_link(data, 1).z.bincount())
+    yield {"link by link": Run(lambda: peers.link_by_link(data, 1), count)}
 
 
 @case("pairs", "`SEAL`, a step on 64 subgraphs", "PyG's `GCNConv`")

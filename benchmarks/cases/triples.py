@@ -11,7 +11,10 @@ from common import endless, overlap, stepper
 
 import torch_spottarget as st
 from cases import Run, case
+from torch_spottarget.graph.threads import shares, spans, thread_map
 from torch_spottarget.nn.one_shot_reasoner import as_columns
+from torch_spottarget.ops.dense import product
+from torch_spottarget.ops.traversal import hop_order
 
 PUBLISHED = {"preset": "wn18rr", "channels": 64, "num_layers": 6}
 BUDGET = {"node_ratio": 0.1, "max_nodes": 4096}
@@ -132,6 +135,23 @@ for work, use in (("inference", infer), ("training", train)):
     case("triples", f"`OneShotReasoner`, {work}, a query", "PyTorch, edge by edge")(
         partial(reasoner, use)
     )
+
+
+@case("triples", "Its matrix products alone, in inference")
+def products(graph):
+    """The floor: as many multiply-adds, by the same kernel, on rows that stay in the cache."""
+    batch, count = batch_of(graph)
+    nodes = hop_order(batch.edge_index, batch.query_index, batch.num_nodes, 6).num_nodes
+    senders, receivers = sum(nodes[:-1]), sum(nodes[1:])
+    work = 64 * (senders * (8 + 3 * 64) + receivers * (64 + 3 * 64))  # Attention, update and GRU.
+    x, weight = torch.randn(512, 64).numpy(), torch.randn(64, 192).numpy()
+
+    def multiply(part):
+        out = torch.empty(512, 192).numpy()
+        for rows in spans(part.stop - part.start, 512):
+            product(x[: rows.stop - rows.start], weight, out, False)
+
+    yield Run(lambda: thread_map(multiply, shares(work // weight.size, weight.size // 8)), count)
 
 
 def published(graph):

@@ -103,7 +103,7 @@ def coverage(graph):
 class Process(Run):
     """Python code in a new process, which at its end says how much memory it took."""
 
-    _REPORT = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); "
+    _REPORT = "try: {}\nfinally: print(open('/proc/self/status').read())"
 
     def __init__(self, code, *words, cold=False):
         super().__init__(partial(self._run, code, words, cold))
@@ -112,7 +112,7 @@ class Process(Run):
         with tempfile.TemporaryDirectory() as empty:
             variables = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
             variables |= {"NUMBA_CACHE_DIR": empty} if cold else {}
-            command = [sys.executable, "-c", self._REPORT + code, *map(str, words)]
+            command = [sys.executable, "-c", self._REPORT.format(code), *map(str, words)]
             done = subprocess.run(
                 command, env=os.environ | variables, capture_output=True, text=True
             )

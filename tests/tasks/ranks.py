@@ -8,7 +8,6 @@ from graphs import communities, named
 import torch_spottarget as st
 from torch_spottarget.datasets.demo import family_graph
 from torch_spottarget.nn.one_shot_reasoner import OneShotReasoner
-from torch_spottarget.tasks.distributed import leave
 
 
 def figures():
@@ -43,4 +42,3 @@ if __name__ == "__main__":
         (*result, timed.record.history, timed.model.state_dict()),
         f"{sys.argv[1]}/{timed.team.rank}.pt",
     )
-    leave(0)

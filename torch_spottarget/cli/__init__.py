@@ -1,7 +1,8 @@
 """The ``spottarget`` command. Nothing here imports torch until a command runs."""
 
-import ctypes
-import platform
+import atexit
+import gc
+import os
 import sys
 
 from torch_spottarget.cli.commands import app
@@ -10,14 +11,19 @@ __all__ = ["app", "main"]
 
 
 def main() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory: faulting the same pages in again takes a quarter of a training step.
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for parameter, megabytes in ((trim_threshold, 512), (top_pad, 128), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
+    # torch and PyG make very many objects. Collecting among them at the start, and taking them
+    # apart at the end, would be a third of a short command's time.
+    gc.set_threshold(100_000)
+    status = [1]
+    atexit.register(lambda: _end(status[0]))  # The first to be registered is the last to run.
     try:
         app(prog_name="spottarget")
     except SystemExit as end:
-        if ranks := sys.modules.get("torch_spottarget.tasks.distributed"):
-            ranks.leave(end.code or 0)
+        status[0] = int(end.code or 0)
         raise
+
+
+def _end(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

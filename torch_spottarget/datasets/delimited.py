@@ -48,14 +48,14 @@ class DelimitedFile:
                 f"'separator' must be one character, 'tab' or 'space', got {separator!r}"
             )
         with self._text() as text:
-            sample = list(enumerate(islice(text, 20 * _SAMPLE_LINES), 1))
-        if any("\0" in line for _, line in sample):
+            sample = list(islice(text, 20 * _SAMPLE_LINES))
+        if "\0" in "".join(sample):
             raise ValueError(f"{path} is not UTF-8 text: save it as CSV in UTF-8")
-        lines = [(n, line) for n, line in sample if line.strip(' \t,;|"\r\n')]
+        lines = ((n, line) for n, line in enumerate(sample, 1) if line.strip(' \t,;|"\r\n'))
         self.header: list[str] | None = None
         self._skip = 0
 
-        plain = [(n, line) for n, line in lines if not _is_comment(line)][:_SAMPLE_LINES]
+        plain = list(islice((item for item in lines if not _is_comment(item[1])), _SAMPLE_LINES))
         spaced = not one_column and _best_separators([line for _, line in plain]) == [" "]
         candidates = SEPARATORS[: None if spaced else -1] if separator is None else (separator,)
         for number, line in plain[:_MAX_TITLE_LINES]:
@@ -68,11 +68,12 @@ class DelimitedFile:
             whole = (s for s in candidates if all(len(_split(row, s)) > 1 for row in rows))
             separator = next(whole, "\t")
         self.separator = separator or self._choose_separator(rows)
-        widths = Counter(len(_split(line, self.separator)) for line in rows)
+        table = [_split(line, self.separator) for line in rows]
+        widths = Counter(map(len, table))
         self.width = (
             len(self.header) if self.header else max(widths, key=widths.__getitem__, default=0)
         )
-        table = [self.header or [], *(_split(line, self.separator) for line in rows)]
+        table.append(self.header or [])
         filled = [i + 1 for cells in table for i, cell in enumerate(cells[: self.width]) if cell]
         self.used_width = max([min(2, self.width), *filled])
         if self.header:
@@ -84,8 +85,9 @@ class DelimitedFile:
                     f"{path.name}: skipped {len(above)} title line(s) above the header"
                 )
         # In `"Weird Al" Yankovic`, with tabs around it, the quotes are part of the name.
-        self._quoted = self.separator != "\t" or all(map(_is_well_quoted, rows))
-        self._has_quotes = any('"' in line for line in rows)
+        quoted = [line for line in rows if '"' in line]
+        self._quoted = self.separator != "\t" or all(map(_is_well_quoted, quoted))
+        self._has_quotes = bool(quoted)
 
     def read(self, columns: Sequence[int]) -> list[pa.ChunkedArray]:
         """The given columns, less comments. Rows of empty cells are still there."""
@@ -186,7 +188,9 @@ def _best_separators(rows: list[str]) -> list[str]:
     rows = [row for row in rows if row.lstrip()[0] not in "#%"] or rows
     fits = {}
     for separator in SEPARATORS:
-        widths = Counter(len(_split(row, separator)) for row in rows)
+        widths = Counter(
+            len(_split(row, separator)) for row in rows if separator in row or separator == " "
+        )
         fits[separator] = max((count for width, count in widths.items() if width > 1), default=0)
     if rows and not any(fits.values()):
         return []

@@ -168,7 +168,7 @@ def _find(
             else:
                 high = middle
         hit[found], number[found] = first + i, low
-        found += low < high and keys[low] == key
+        found += int(low < high and keys[low] == key)
     return hit[:found], number[:found]
 
 

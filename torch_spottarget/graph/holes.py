@@ -26,7 +26,8 @@ class Holes(NamedTuple):
         """Holes in an index of ``size`` entries, in O(n log n) for ``n`` positions."""
         position = np.sort(positions.astype(np.int64))
         shift = max(0, size.bit_length() - len(position).bit_length() - 5)
-        return Holes(*_index(position, size, shift), shift)
+        position, directory = _index(position, size, shift)
+        return Holes(position, directory, shift)
 
     @property
     def hidden(self) -> Array:

@@ -41,7 +41,7 @@ def spans(total: int, size: int) -> list[slice]:
 
 def shares(total: int, cost: int) -> list[slice]:
     """Cuts ``total`` items, of ``cost`` operations each, into one slice for each thread."""
-    parts = num_parts(total * cost)
+    parts = min(num_parts(total * cost), max(total, 1))
     return [slice(total * i // parts, total * (i + 1) // parts) for i in range(parts)]
 
 

@@ -76,7 +76,7 @@ class TripleIndex:
         self.num_nodes, self.num_relations = num_nodes, num_relations
         both = Adjacency.both_ways(self.triples[::2], num_nodes)
         self.neighbors = Masked.whole(both.simple())
-        self.oriented = Masked.whole(both.keep(_points_up(*both)))
+        self.oriented = Masked.whole(both.keep(_points_up(*both, both.degree.astype(np.int32))))
         self.rows = _rows(both, self.triples[1].int().numpy(), num_relations)
         self._whole_rows, self._derived = self.rows, dict[Any, Any]()
 
@@ -191,8 +191,8 @@ def _rows(both: Adjacency, relation: Array, num_relations: int) -> Rows:
 
 
 @kernel
-def _points_up(rowptr: Array, col: Array, edge_id: Array) -> Array:
-    degree, mask = np.diff(rowptr).astype(np.int32), np.empty(len(col), np.bool_)
+def _points_up(rowptr: Array, col: Array, edge_id: Array, degree: Array) -> Array:
+    mask = np.empty(len(col), np.bool_)
     for v in range(len(degree)):
         for e in range(rowptr[v], rowptr[v + 1]):
             other = degree[col[e]]

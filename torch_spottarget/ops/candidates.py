@@ -195,7 +195,9 @@ def _columns(
     other: Array,
 ) -> tuple[Array, Array]:
     """``place`` gets one more than each sampled node's column."""
-    width = np.diff(ptr).max()
+    width = 0
+    for q in range(len(ptr) - 1):
+        width = max(width, ptr[q + 1] - ptr[q])
     count = np.zeros((len(ptr) - 1, width + census.shape[1]), np.int64)
     column = np.empty(len(count), np.int64)
     cursor = 0

@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_spottarget.graph.threads import spans
-from torch_spottarget.ops.fusing import ADD, COPY, MAX, MUL, SUM, Edges, Inputs
+from torch_spottarget.ops.fusing import MAX, MUL, ROTATE, SUM, Edges, Inputs
 
 _BLOCK = 1 << 24  # values
 
 
 def messages(x: Tensor, weight: Tensor | None, relation: Tensor | None, kind: int) -> Tensor:
     """``[E, D]``, from one row of each argument for each edge."""
-    if relation is not None and kind in (MUL, ADD):
+    if relation is not None and kind != ROTATE:
         x = x * relation if kind == MUL else x + relation
-    elif relation is not None and kind != COPY:
+    elif relation is not None:
         a, b, c, d = x[:, ::2], x[:, 1::2], relation[:, ::2], relation[:, 1::2]
         x = torch.stack([a * c - b * d, a * d + b * c], 2).flatten(1)
     if weight is None:

@@ -7,7 +7,8 @@ from torch_geometric.data import Data
 from torch_spottarget.graph.adjacency import Adjacency, lower_bound
 from torch_spottarget.graph.jit import Array, array, ids, kernel, mix
 from torch_spottarget.graph.links import Links, time_dtype
-from torch_spottarget.graph.threads import num_threads, spans, thread_map
+from torch_spottarget.graph.scratch import CPU, allocate
+from torch_spottarget.graph.threads import shares, thread_map
 
 _UNTIMED = np.empty(0)
 
@@ -38,22 +39,27 @@ class Enclosures:
         source, target = map(ids, pairs.edge_index)
         graph = self.graph.rowptr, self.graph.col, since
         options = num_hops, max_nodes_per_hop or self.graph.num_rows, hide, seed
+        reach = self.graph.rowptr[source + 1] - self.graph.rowptr[source]
         parts = thread_map(
             lambda part: _enclose(*graph, source[part], target[part], until[part], *options),
-            spans(len(pairs), max(256, len(pairs) // num_threads() + 1)) or [slice(0)],
+            shares(len(pairs), 256 * int(reach.mean()) if len(reach) else 0),
         )
         offsets = np.cumsum([0, *(len(nodes) for nodes, _, _ in parts)])
         nodes = np.concatenate([part[0] for part in parts]).T.astype(np.int64, order="C")
         ends = np.cumsum([0, *(len(edges) for _, edges, _ in parts)])
-        edges = np.empty((2, ends[-1]), np.int64)
-        for i, part in enumerate(parts):
-            np.add(part[1].T, offsets[i], out=edges[:, ends[i] : ends[i + 1]])
+        edges = allocate(torch.long, CPU, 2, int(ends[-1]))
+        thread_map(
+            lambda i: np.add(
+                parts[i][1].T, offsets[i], out=edges.numpy()[:, ends[i] : ends[i + 1]]
+            ),
+            range(len(parts)),
+        )
         sizes = torch.from_numpy(np.concatenate([part[2] for part in parts]))
         first = sizes.cumsum(0) - sizes
         return Data(
             n_id=torch.from_numpy(nodes[0]),
             z=torch.from_numpy(nodes[1]),
-            edge_index=torch.from_numpy(edges),
+            edge_index=edges,
             batch=torch.repeat_interleave(sizes),
             edge_label_index=torch.stack([first, first + torch.from_numpy(source != target)]),
             num_nodes=nodes.shape[1],

@@ -16,6 +16,7 @@ from torch_spottarget.graph.holes import holes_before, visible
 from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
 from torch_spottarget.graph.triples import Rows, degree_of, group_of, group_size, inverse
 from torch_spottarget.ops.candidates import Levels
+from torch_spottarget.ops.top_k import kth_largest
 
 NUM_HINTS = 3
 # The facts that one query may read for each kind of vote. A group that does not fit is left out:
@@ -156,9 +157,10 @@ def _describe(
         num_peers, mine = _peers(rows, head, relation, slots, peers, alike)
         for r in range(len(given)):
             given[r] = together[back, r] / (together[r, r] + 1) * (r != back)
-        near = np.count_nonzero(index[q] >= 0)
-        for i in range(near):
-            met[i], slots[index[q, i]] = index[q, i], i + 1
+        near = 0
+        while near < pool and index[q, near] >= 0:
+            met[near], slots[index[q, near]] = index[q, near], near + 1
+            near += 1
 
         # A node far from the head still casts a faint vote, so frequent answers always get some.
         total = 1e-3 * together[relation, relation] / len(slots)
@@ -186,8 +188,7 @@ def _describe(
                 strength[slots[v] - 1] = faint * usual[q, 1, i] * scale
         for i in range(near, used):
             strength[i] += nearby[i] * scale + peer[i]
-        spare = used - near - extra
-        bar = np.partition(strength[near:used], spare)[spare] if extra and spare > 0 else 0
+        bar = kth_largest(strength[near:used], extra) if 0 < extra < used - near else 0
 
         column = pool
         for i in range(used):

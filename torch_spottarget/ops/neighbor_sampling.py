@@ -183,7 +183,7 @@ def _locate(
     owner: Array,
 ) -> tuple[Array, Array]:
     """The keys of all copies of some edges, and whether each has any."""
-    keys, found = [np.int64(0)][:0], np.zeros(len(source), np.bool_)
+    keys, found = [0][:0], np.zeros(len(source), np.bool_)
     for i in range(len(source)):
         if source[i] < 0 or not 0 <= target[i] < len(rowptr) - 1:
             continue

@@ -139,7 +139,7 @@ class Extractor:
             out.candidate_count, column = self.levels.columns(
                 n_id, ptr, out.node_level, queries, known
             )
-            out.answer_column, out.answer_id = column, queries[2]
+            out.answer_column = column
             out.answer_index = torch.where(column < ptr.diff(), ptr[:-1] + column, -1)
         return out.to(self.device)
 

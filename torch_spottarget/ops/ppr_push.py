@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.holes import Holes, Masked, holes_before, visible
 from torch_spottarget.graph.jit import Array, ids, inlined, kernel
-from torch_spottarget.ops.ppr_ranking import key_of, write_best
+from torch_spottarget.ops.top_k import key_of, kth_largest, write_best
 
 # Edges to read before the first look, for each wanted node; and how many times that at most.
 _EDGES_PER_NODE, _FEWEST_NODES, _MOST = 64, 1000, 64
@@ -82,7 +82,7 @@ def _solve(
 
     if work:
         _pull(rowptr, col, holes, met, used, k, restart, first / k)
-    cutoff, keys, count = _kth_largest(score[1:used], k), np.empty(used, np.int64), 0
+    cutoff, keys, count = kth_largest(score[1:used], k), np.empty(used, np.int64), 0
     for i in range(1, used):
         keys[count] = key_of(np.float64(score[i]).view(np.int64), np.int64(node[i]))
         count += score[i] >= cutoff
@@ -143,7 +143,7 @@ def _rescore(
     for i in range(used):
         rest = min(residual[i], np.float32(density) * degree[i])
         new[i] = stay * (moved[i] + residual[i]) + (np.float32(1) - stay) * rest
-    bar, count, change = _kth_largest(new[1:], k), 0, 0.0
+    bar, count, change = kth_largest(new[1:], k), 0, 0.0
     for i in range(1, used):
         if new[i] >= bar:
             count += 1
@@ -165,7 +165,7 @@ def _pull(
 ) -> None:
     """Adds one more step, from the contenders' side. It tells near neighbours apart."""
     slot, node, residual, _, degree, score = met
-    bar = _kth_largest(score[1:used], 2 * k)
+    bar = kth_largest(score[1:used], 2 * k)
     for i in range(1, used):
         if score[i] >= bar and degree[i] <= most_degree:
             hole, inflow = holes_before(holes, rowptr[node[i]]), 0.0
@@ -175,20 +175,3 @@ def _pull(
                 elif slot[col[e]]:
                     inflow += residual[slot[col[e]]] / degree[slot[col[e]]]
             score[i] += restart * (1 - restart) * inflow
-
-
-@kernel
-def _kth_largest(values: Array, k: int) -> np.float32:
-    """Bisects on the bits for a value that about ``k`` reach, and never fewer."""
-    bits, k = values.view(np.int32), min(k, len(values))
-    low, high = np.int32(0), np.float32(2).view(np.int32)
-    while high - low > 1:
-        middle, count = np.int32(low + (high - low) // 2), 0
-        for i in range(len(bits)):
-            count += bits[i] >= middle
-        if count == k:
-            return np.int32(middle).view(np.float32)
-        low, high = (middle, high) if count > k else (low, middle)
-        if k < count < len(bits) // 8:
-            bits = bits[bits >= middle]
-    return np.int32(low).view(np.float32)

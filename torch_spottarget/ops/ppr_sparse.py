@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_spottarget.graph.adjacency import MAX_NODES, Adjacency
 from torch_spottarget.graph.jit import Array, array
-from torch_spottarget.ops.ppr_ranking import as_key, sample_for_cutoff
+from torch_spottarget.ops.top_k import as_key, sample_for_cutoff
 
 
 class SparseSolver:

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch_spottarget.graph.adjacency import Adjacency, group_by
 from torch_spottarget.graph.jit import Array, ids, kernel
 from torch_spottarget.graph.scratch import CPU, allocate
-from torch_spottarget.ops.ppr_ranking import key_of, sample_for_cutoff, write_best
 from torch_spottarget.ops.simd import (
     LANES,
     fma,
@@ -23,6 +22,7 @@ from torch_spottarget.ops.simd import (
     splat,
     store,
 )
+from torch_spottarget.ops.top_k import key_of, sample_for_cutoff, write_best
 
 _ONE = np.uint64(1)
 
@@ -127,7 +127,8 @@ def _sweep(
     floor: Array,
 ) -> Array:
     nothing, small, step = splat(state, 0), splat(state, zero), load(omega, 0, 0)
-    stay, change, known, move, least = splat(state, 1) - step, nothing, 0, nothing, nothing
+    stay, known = splat(state, 1) - step, np.int64(0)
+    change = move = least = nothing
     for _ in range(count):
         source = 0
         for v in range(len(rowptr) - 1):

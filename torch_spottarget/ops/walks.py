@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_spottarget.graph.adjacency import Adjacency
 from torch_spottarget.graph.jit import Array, ids, kernel
 from torch_spottarget.graph.threads import num_threads, spans, thread_map
+from torch_spottarget.ops.simd import LANES, fma, if_greater, load, splat, total
 
 STEPS = 5  # From each end.
 LENGTHS = tuple(range(2, 2 * STEPS + 1))
@@ -45,63 +46,74 @@ def _run(function: Any, graph: Adjacency, pairs: Tensor, *shape: int) -> Tensor:
 def _walk(
     rowptr: Array, col: Array, start: int, slot: Array, nodes: Array, mass: Array, count: int
 ) -> int:
-    """Replaces the ``count`` nodes of the last walk by those from ``start``; returns how many."""
-    for i in range(count):
-        slot[nodes[i]] = -1
-        for step in range(STEPS + 1):
+    """Replaces the ``count`` nodes of the last walk by those from ``start``; returns how many.
+
+    ``slot`` numbers them from 1. ``mass`` has a row for each step, and then one of degrees.
+    """
+    for i in range(count + 1):
+        slot[nodes[i]] = 0
+    for step in range(STEPS + 1):
+        for i in range(count + 1):
             mass[step, i] = 0
-    nodes[0], slot[start], mass[0, 0], count = start, 0, 1, 1
+    nodes[1], slot[start], mass[0, 1], count = start, 1, 1, 1
     for step in range(STEPS):
-        for i in range(count):
+        ahead = mass[step + 1]
+        for i in range(1, count + 1):
+            if mass[step, i] < _LEAST_SHARE:
+                continue
             first, last = rowptr[nodes[i]], rowptr[nodes[i] + 1]
             share = mass[step, i] / np.float32(max(last - first, 1))
             if share < _LEAST_SHARE and step > 0:
                 continue
-            for e in range(first, last):
-                place = slot[col[e]]
-                if place < 0:
-                    place = slot[col[e]] = count
-                    nodes[count] = col[e]
-                    count += 1
-                mass[step + 1, place] += share
+            for e in range(np.uint64(first), np.uint64(last)):  # No branch to mispredict.
+                node = nodes[np.uint64(count + 1)] = np.uint32(col[e])
+                is_new = slot[node] == 0
+                count += is_new
+                place = slot[node] = np.uint32(slot[node] + count * is_new)
+                ahead[place] += share
+    for i in range(1, count + 1):
+        mass[-1, i] = max(rowptr[nodes[i] + 1] - rowptr[nodes[i]], 1)
     return count
 
 
 @kernel
-def _meet(
-    rowptr: Array, nodes: Array, count: int, mass: Array, slot: Array, other: Array, out: Array
-) -> None:
-    for i in range(count):
-        j = slot[nodes[i]]
-        if j >= 0:
-            weight = np.float32(0.5) / np.float32(max(rowptr[nodes[i] + 1] - rowptr[nodes[i]], 1))
-            for length in range(2, 2 * STEPS + 1):
-                a, b = length // 2, length - length // 2
-                out[length - 2] += weight * (mass[a, i] * other[b, j] + mass[b, i] * other[a, j])
+def _meet(here: Array, there: Array, count: int, out: Array) -> None:
+    """Joins two walks, given their masses at the same nodes. ``here`` is zero past ``count``."""
+    one, half = splat(here, 1), splat(here, 0.5)
+    for length in range(2, 2 * STEPS + 1):
+        a, b, both = length // 2, length - length // 2, splat(here, 0)
+        for i in range(0, count + 1, LANES):
+            degree = load(here, STEPS + 1, i)
+            ways = fma(load(here, a, i), load(there, b, i), load(here, b, i) * load(there, a, i))
+            both = fma(ways, half / if_greater(degree, one, degree, one), both)
+        out[length - 2] = total(both)
 
 
 @kernel
 def _walk_scores(rowptr: Array, col: Array, source: Array, target: Array, out: Array) -> None:
     widest = 0
-    for node in np.concatenate((source, target)):
-        widest = max(widest, rowptr[node + 1] - rowptr[node])
-    size = min(len(rowptr), widest + int(STEPS / _LEAST_SHARE) + 1)
-    slot = np.full((2, len(rowptr) - 1), -1, np.int32)
-    nodes = np.empty((2, size), np.int32)
-    mass = np.zeros((2, STEPS + 1, size), np.float32)
-    count = np.zeros(2, np.int64)
+    for i in range(len(source)):
+        for node in (source[i], target[i]):
+            widest = max(widest, rowptr[node + 1] - rowptr[node])
+    size = min(len(rowptr), widest + int(STEPS / _LEAST_SHARE) + 1) + 2
+    slot, nodes = np.zeros((2, len(rowptr)), np.uint32), np.zeros((2, size), np.uint32)
+    mass, count = np.zeros((3, STEPS + 2, size), np.float32), np.zeros(2, np.int64)
     for i in range(len(source)):
         for side in range(2):
             start = target[i] if side else source[i]
-            if i and start == nodes[side, 0]:  # Ranking candidates repeats one end.
+            if i and start == nodes[side, 1]:  # Ranking candidates repeats one end.
                 for j in range(out.shape[2]):
                     out[i, 1 + side, j] = out[i - 1, 1 + side, j]
                 continue
-            own = slot[side], nodes[side], mass[side]
-            count[side] = _walk(rowptr, col, start, *own, count[side])
-            _meet(rowptr, own[1], count[side], own[2], own[0], own[2], out[i, 1 + side])
+            own = mass[side]
+            count[side] = _walk(rowptr, col, start, slot[side], nodes[side], own, count[side])
+            _meet(own, own, count[side], out[i, 1 + side])
         a = int(count[1] < count[0])
-        _meet(rowptr, nodes[a], count[a], mass[a], slot[1 - a], mass[1 - a], out[i, 0])
+        for j in range(1, count[a] + 1):  # The other walk, at this one's nodes.
+            place = slot[1 - a, nodes[a, j]]
+            for step in range(1, STEPS + 1):
+                mass[2, step, j] = mass[1 - a, step, place]
+        _meet(mass[a], mass[2], count[a], out[i, 0])
 
 
 @kernel

@@ -6,7 +6,7 @@ shared out, so the summed gradients are those of a single process too.
 
 import atexit
 import os
-import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Team:
                 return Team()
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             dist.init_process_group(backend, timeout=_LONGEST_WAIT)
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(_leave)
         return Team(dist.get_rank(), dist.get_world_size())
 
     def share(self, total: int) -> slice:
@@ -100,20 +100,20 @@ def is_first() -> bool:
     return not _launched() or os.environ["RANK"] == "0"
 
 
-def leave(status: int) -> None:
-    """Ends a rank at once. Under torch 2.7, a job has hung in teardown after its work was done."""
-    if dist.is_available() and dist.is_initialized():
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-
-
 def own_device(device: torch.device) -> torch.device:
     """Under ``torchrun``, a plain ``cuda`` is the GPU of this rank."""
     if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     return device
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        # gloo's threads need the GIL to drop their last tensors. torch 2.7 holds it while it waits
+        # for them to end, and so hangs unless they have had their turn.
+        time.sleep(0.5)
+        dist.destroy_process_group()
 
 
 def _launched() -> bool:

@@ -1,12 +1,9 @@
 """What ``LinkPredictor`` and ``KGCompleter`` share: settings, fitting, saving, named answers."""
 
-import difflib
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,18 +12,19 @@ from torch import Tensor
 
 from torch_spottarget.datasets.named_graph import NamedGraph
 from torch_spottarget.datasets.reader import read_graph
-from torch_spottarget.graph.checks import check_choice, check_count
+from torch_spottarget.graph.checks import check_choice
 from torch_spottarget.graph.links import Links
-from torch_spottarget.metrics.ranks import check_scores
+from torch_spottarget.tasks.answering import Answering
 from torch_spottarget.tasks.distributed import Team, own_device
 from torch_spottarget.tasks.progress import Reporter
-from torch_spottarget.tasks.results import Evaluation, Predictions, Summary
+from torch_spottarget.tasks.results import Evaluation, Summary
 from torch_spottarget.tasks.runs import RunWriter, check_free, fingerprint, holds_run, read_run
+from torch_spottarget.tasks.settings import build, checked, from_json, to_json
 from torch_spottarget.tasks.splitting import Splitting, split_graph
 from torch_spottarget.tasks.training import Record, Task, Trainer, Training
 
 
-class Estimator:
+class Estimator(Answering):
     """The base of both estimators.
 
     Args:
@@ -55,15 +53,8 @@ class Estimator:
         self._given = self._checked(self.presets.get(preset or "", {}) | given)
         self.settings: dict[str, Any] = {}
         self.record = Record()
-        self._graph: NamedGraph | None = None
-        self._cache: dict[Any, Any] = {}
+        self._graph, self._cache = None, {}
         self.model: Any = None
-
-    @property
-    def graph(self) -> NamedGraph:
-        if self._graph is None:
-            raise ValueError(f"this {type(self).__name__} has not been trained: call fit() first")
-        return self._graph
 
     @cached_property
     def team(self) -> Team:
@@ -72,7 +63,7 @@ class Estimator:
 
     def group(self, kind: Any) -> Any:
         """The settings of one of the dataclasses in ``groups``."""
-        return _build(kind, self.settings)
+        return build(kind, self.settings)
 
     def fit(
         self,
@@ -106,7 +97,7 @@ class Estimator:
             raise ValueError("'resume' needs 'out', the folder of the run")
         source, team, folder = read_graph(graph), self.team, None if out is None else Path(out)
         tensors = self._begin(source, given, folder, resume, overwrite)
-        writer = RunWriter(folder, self.graph, True) if folder and team.rank == 0 else None
+        writer = RunWriter(folder, self.graph) if folder and team.rank == 0 else None
 
         def checkpoint(weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
             if writer:
@@ -124,8 +115,8 @@ class Estimator:
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Writes a run that :func:`load` opens without the source files. Only rank 0 writes."""
         if self.team.rank == 0:
-            writer = RunWriter(Path(path), self.graph, overwrite)
-            writer.write(self._manifest(), self.model.state_dict(), {})
+            check_free(Path(path), overwrite)
+            RunWriter(Path(path), self.graph).write(self._manifest(), self.model.state_dict(), {})
 
     def summary(self) -> Summary:
         """What was trained, for how long, and how it validated on the way."""
@@ -173,134 +164,21 @@ class Estimator:
             f"a {type(self).__name__} answers only on the graph that it was trained on"
         )
 
-    def predict(
-        self,
-        source: Any = None,
-        relation: Any = None,
-        k: int = 10,
-        *,
-        target: Any = None,
-        candidates: Iterable[Any] | None = None,
-    ) -> Predictions:
-        """The ``k`` likeliest new links from ``source``, or into ``target``, by all known links.
-
-        Args:
-            source: A node's name. Give this or ``target``.
-            relation: A relation's name, in a knowledge graph.
-            k: Fewer come back if there are fewer candidates.
-            target: A node's name.
-            candidates: The names to choose from. Defaults to all.
-        """
-        check_count("k", k)
-        if (source is None) == (target is None):
-            raise ValueError("give one of 'source' and 'target'; score() rates a given pair")
-        graph, side = self.graph, int(source is None)
-        names = graph.vocabularies
-        node = names[side].id(target if side else source, "target" if side else "source")
-        relation_id, others = self._relation_id(relation), None
-        if candidates is not None:
-            listed = [candidates] if isinstance(candidates, str) else candidates
-            chosen = sorted({names[1 - side].id(name, "candidates") for name in listed})
-            others = torch.tensor(chosen, dtype=torch.long)
-        others, scores = self._rank(node, relation_id, side, others, k)
-        check_scores(scores)
-        close = (
-            (scores >= scores.topk(min(k, len(scores))).values[-1:]).nonzero().view(-1)
-            if len(scores)
-            else others
-        )
-        best = close[scores[close].argsort(descending=True, stable=True)[:k]]
-        ends = torch.stack([torch.full_like(best, node), others[best]])
-        relations = None if relation_id is None else torch.full_like(best, relation_id)
-        return self._named(Links(ends.flip(0) if side else ends, relations), scores[best])
-
-    def score(self, links: Iterable[Sequence[Any]]) -> Predictions:
-        """Rates ``(source, target)`` pairs, or ``(source, relation, target)`` triples, by name.
-
-        Links that are already known are rated with all of those hidden from the model.
-        """
-        rows, width = [tuple(row) for row in links], 2 if self.graph.relations is None else 3
-        if any(len(row) != width for row in rows):
-            raise ValueError(f"each of 'links' must hold {width} names")
-        if not rows:
-            return Predictions()
-        source, target = self.graph.vocabularies
-        ends = [[source.id(row[0], "source"), target.id(row[-1], "target")] for row in rows]
-        relations = (
-            torch.tensor([self._relation_id(row[1]) for row in rows]) if width == 3 else None
-        )
-        asked = Links(torch.tensor(ends).t().contiguous(), relations)
-        return self._named(asked, self._score(asked))
-
-    def answer(
-        self,
-        queries: Iterable[Mapping[str, Any]],
-        k: int = 10,
-        *,
-        candidates: Iterable[Any] | None = None,
-        explain: bool = False,
-    ) -> Predictions:
-        """Answers many queries, in order: by :meth:`score` if both ends are given, else by
-        :meth:`predict`.
-
-        Args:
-            queries: Names under ``source``, ``relation`` and ``target``.
-            explain: Adds the paths behind each answer, in a knowledge graph.
-        """
-        rows = [[query.get(key) for key in ("source", "relation", "target")] for query in queries]
-        for _, relation, _ in rows:
-            self._relation_id(relation)
-        step = 2 if self.graph.relations is None else 1
-        rated = iter(self.score(row[::step] for row in rows if None not in row[::2]))
-        names = candidates if candidates is None or isinstance(candidates, str) else [*candidates]
-        out = Predictions()
-        for source, relation, target in rows:
-            if source is None or target is None:
-                found = self.predict(source, relation, k, target=target, candidates=names)
-            else:
-                found = Predictions([next(rated)])
-            side = "target" if source is None else "source"
-            out += self.explain(found, side=side) if explain else found
-        return out
-
-    def explain(
-        self, predictions: Predictions, paths: int = 3, side: str = "source"
-    ) -> Predictions:
-        """Adds the paths behind each answer."""
-        raise ValueError("'explain' needs a knowledge graph: a pair's score follows no paths")
-
-    def _named(self, links: Links, scores: Tensor) -> Predictions:
-        if "degree" not in self._cache:
-            self._cache["degree"] = self.graph.degree(self.graph.links())
-        names, out = self.graph.columns(links), Predictions()
-        alone = (self._cache["degree"][links.edge_index] == 0).t().tolist()
-        for i, score in enumerate(scores.tolist()):
-            row = {
-                key: names[key][i] if key in names else None
-                for key in ("source", "relation", "target")
-            }
-            lonely = [
-                row[key] for key, flag in zip(("source", "target"), alone[i], strict=True) if flag
-            ]
-            note = {"note": " and ".join(map(repr, lonely)) + " has no edges"} if lonely else {}
-            out.append(row | {"score": score} | note)
-        return out
-
     def prepare(self, source: NamedGraph, **settings: Any) -> None:
         """What ``fit`` does first: fixes the splits and the settings, and makes new weights."""
         given = self._given | self._checked(settings)
         self._check_kind(source)
-        seed = _build(Training, given).seed
-        graph = split_graph(source, _build(Splitting, given), seed)
+        seed = build(Training, given).seed
+        graph = split_graph(source, build(Splitting, given), seed)
         chosen = self._defaults(graph, given) | given
-        settings = {k: v for kind in self.groups for k, v in asdict(_build(kind, chosen)).items()}
+        settings = {k: v for kind in self.groups for k, v in asdict(build(kind, chosen)).items()}
         self.restore(settings, self._complete(graph, settings), Record())
 
     def restore(
         self, settings: dict[str, Any], graph: NamedGraph, record: Record, weights: Any = None
     ) -> None:
         """Takes on a state, with new weights unless they are given."""
-        self.settings = {k: _from_json(v) for k, v in settings.items()}
+        self.settings = {k: from_json(v) for k, v in settings.items()}
         self._graph, self.record, self._cache = graph, record, {}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.settings["seed"])
@@ -333,19 +211,19 @@ class Estimator:
         if self.team.rank:
             self.restore(settings, self._split(source, settings), record, weights)
         if self.team.size > 1:
-            own = fingerprint(self.graph), {name: _to_json(v) for name, v in given.items()}
+            own = fingerprint(self.graph), {name: to_json(v) for name, v in given.items()}
             if any(other != own for other in self.team.gather(own)):
                 raise ValueError("the ranks were given different data or settings")
         return tensors
 
     def _split(self, source: NamedGraph, settings: dict[str, Any]) -> NamedGraph:
-        graph = split_graph(source, _build(Splitting, settings), settings["seed"])
+        graph = split_graph(source, build(Splitting, settings), settings["seed"])
         return self._complete(graph, settings)
 
     def _resume(self, folder: Path, source: NamedGraph, given: dict[str, Any]) -> dict[str, Tensor]:
         manifest, graph, weights, tensors = read_run(folder)
-        saved = {name: _from_json(value) for name, value in manifest["settings"].items()}
-        changed = [k for k, v in given.items() if k in saved and _to_json(v) != _to_json(saved[k])]
+        saved = {name: from_json(value) for name, value in manifest["settings"].items()}
+        changed = [k for k, v in given.items() if k in saved and to_json(v) != to_json(saved[k])]
         if manifest["estimator"] != type(self).__name__ or changed:
             what = f"{changed[0]}={saved[changed[0]]}" if changed else f"a {manifest['estimator']}"
             raise ValueError(
@@ -359,7 +237,7 @@ class Estimator:
         return tensors
 
     def _manifest(self) -> dict[str, Any]:
-        settings = {name: _to_json(value) for name, value in self.settings.items()}
+        settings = {name: to_json(value) for name, value in self.settings.items()}
         return {
             "estimator": type(self).__name__,
             "settings": settings,
@@ -367,15 +245,7 @@ class Estimator:
         }
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        known = [field.name for kind in self.groups for field in fields(kind)]
-        for name in settings.keys() - known:
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(known)}."
-            raise ValueError(f"a {type(self).__name__} has no setting {name!r}. {hint}")
-        settings = {name: value for name, value in settings.items() if value is not None}
-        for kind in self.groups:
-            _build(kind, settings)
-        return settings
+        return checked(settings, self.groups, type(self).__name__)
 
     # What a subclass provides.
 
@@ -394,43 +264,11 @@ class Estimator:
         raise NotImplementedError
 
     def task(self) -> Task:
+        """The training steps and the validation, once the estimator is prepared."""
         raise NotImplementedError
 
     def _evaluate(self, split: str, seen: Links) -> Evaluation:
         raise NotImplementedError
-
-    def _relation_id(self, relation: Any) -> int | None:
-        raise NotImplementedError
-
-    def _rank(
-        self, node: int, relation: Any, side: int, others: Tensor | None, k: int
-    ) -> tuple[Tensor, Tensor]:
-        """Ascending nodes that are not linked to ``node`` yet, and their scores: the best ``k``
-        of ``others``, or of all, are among them."""
-        raise NotImplementedError
-
-    def _score(self, links: Links) -> Tensor:
-        raise NotImplementedError
-
-
-def _build(kind: Any, settings: dict[str, Any]) -> Any:
-    values = {field.name: settings[field.name] for field in fields(kind) if field.name in settings}
-    for name, value in values.items():
-        default = kind.__dataclass_fields__[name].default
-        one_each = name.endswith("_ratio") and not isinstance(value, str | dict)
-        expected = type(default) if isinstance(default, str | bool) else Real
-        if not (value is None or one_each or isinstance(value, expected)):
-            raise ValueError(f"'{name}' cannot be {value!r}")
-    return kind(**values)
-
-
-def _to_json(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return "inf" if value == math.inf else list(value) if isinstance(value, tuple) else value
-
-
-def _from_json(value: Any) -> Any:
-    return math.inf if isinstance(value, str) and value == "inf" else value
 
 
 def _device(device: torch.device | str) -> torch.device:

@@ -17,7 +17,8 @@ from torch_spottarget.metrics.pairs import degree_buckets, pair_metrics
 from torch_spottarget.metrics.ranks import rank_among, rank_metrics
 from torch_spottarget.ops.heuristics import neighbor_scores
 from torch_spottarget.tasks.estimator import Estimator
-from torch_spottarget.tasks.link_model import PARTS, LinkModel, Scorer
+from torch_spottarget.tasks.link_model import PARTS, LinkModel
+from torch_spottarget.tasks.link_scoring import Scorer
 from torch_spottarget.tasks.link_settings import PRESETS, LinkSettings
 from torch_spottarget.tasks.link_training import LinkTask
 from torch_spottarget.tasks.results import Evaluation

@@ -42,8 +42,7 @@ def check_free(path: Path, overwrite: bool, *others: str) -> None:
 class RunWriter:
     """Writes one graph's run, as often as there are new weights."""
 
-    def __init__(self, path: Path, graph: NamedGraph, overwrite: bool) -> None:
-        check_free(path, overwrite)
+    def __init__(self, path: Path, graph: NamedGraph) -> None:
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._graph, self._files = path, graph, dict[str, str]()
 

@@ -1,4 +1,4 @@
-"""How PPR's inner loops find and order the best nodes.
+"""Finding and ordering the best nodes, for the inner loops of PPR and for the guide.
 
 A *key* is a float64 score rounded to 23 bits of mantissa, with ``MAX_NODES - id`` in the 29 bits
 that this frees. Keys order by score, and then by the lower id. A score of zero has the key 0.
@@ -32,6 +32,27 @@ def write_best(keys: Array, index: Tensor, score: Tensor) -> Array:
     """Sorts ``[Q, n]`` keys into ``[Q, k]`` tensors on CPU, and returns each row's last score."""
     keys.sort()
     return _unpack(keys, index.numpy(), score.numpy())
+
+
+@kernel
+def kth_largest(values: Array, k: int) -> np.float32:
+    """Bisects for a value that ``k`` reach, or more where they tie. None is negative."""
+    bits, k = values.view(np.int32), min(k, len(values))
+    low, high = np.int32(0), np.float32(np.inf).view(np.int32)
+    while high - low > 1:
+        middle, count = np.int32(low + (high - low) // 2), 0
+        for i in range(len(bits)):
+            count += bits[i] >= middle
+        if count == k:
+            return np.int32(middle).view(np.float32)
+        low, high = (middle, high) if count > k else (low, middle)
+        if k < count < len(bits) // 8:
+            rest, count = np.empty(count + 1, np.int32), 0
+            for i in range(len(bits)):
+                rest[count] = bits[i]
+                count += bits[i] >= middle
+            bits = rest[:count]
+    return np.int32(low).view(np.float32)
 
 
 @kernel
