@@ -36,7 +36,7 @@ def sample(runner, threads):
 
 
 def measure(case, graph, one_thread_too):
-    """The contenders take turns, so that noise hits all alike. Returns medians."""
+    """The contenders take turns, so that noise hits all alike, and each keeps its best sample."""
     torch.set_num_threads(args.threads)
     graph.files  # noqa: B018 (written now, so that it is not counted)
     gc.collect()
@@ -62,7 +62,7 @@ def measure(case, graph, one_thread_too):
             if not found.get(name) or clock() - begin < _PATIENCE * len(runners) / 2:
                 found.setdefault(name, []).append(sample(*runner)[0])
     steps.close()
-    return {name: float(np.median(values)) for name, values in found.items()} | {"memory": peak}
+    return {name: min(values) for name, values in found.items()} | {"memory": peak}
 
 
 def duration(seconds):

@@ -2,14 +2,17 @@ import pytest
 import torch
 from graphs import edges, random_triples
 
+from torch_spottarget.graph import threads
 from torch_spottarget.graph.adjacency import Adjacency
 from torch_spottarget.graph.edge_set import EdgeSet, first_copies
 from torch_spottarget.graph.links import Links, count_copies, matches
 
 
 @pytest.mark.parametrize("size", [1, 7, 300, 3_000_000])
-def test_agrees_with_a_python_set(size):
-    known = random_triples(size, 3, 400, seed=1)
+@pytest.mark.parametrize("count", [1, 40, 400])  # The smaller sets are searched through a sieve.
+def test_agrees_with_a_python_set(size, count, two_threads, monkeypatch):
+    monkeypatch.setattr(threads, "_GRAIN", 1)
+    known = random_triples(size, 3, count, seed=1)
     asked = torch.cat([known[:, ::3], random_triples(size + 2, 4, 400, seed=2)], 1)
     rows = set(map(tuple, known.t().tolist()))
     index = EdgeSet(known[::2], known[1])

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import pytest
 import torch
 
+from torch_spottarget.graph import threads
 from torch_spottarget.graph.triples import TripleIndex, triple_set, with_inverses
 from torch_spottarget.ops import guide, ppr
 from torch_spottarget.ops.candidates import Levels
@@ -93,3 +94,12 @@ def test_a_hub_keeps_to_the_edge_budget_and_sets_the_batch_size():
     batch = capped(torch.tensor([[0, 5], [1, 0]]))
     assert batch.ptr.tolist() == [0, 1000, 2000] and int((batch.e_id >= 0).sum()) == 2 * 2 * 50
     assert Extractor(facts, Budget(1.0)).batch_size < capped.batch_size
+
+
+@pytest.mark.parametrize("max_edges", [None, 7])
+def test_subgraphs_do_not_depend_on_the_threads(max_edges, two_threads, monkeypatch):
+    triples = messy_triples()
+    extract = Extractor(TripleIndex(triples, NODES, RELATIONS), Budget(0.5, max_edges=max_edges))
+    alone = extract(triples[:2, :9])
+    monkeypatch.setattr(threads, "_GRAIN", 1)
+    torch.testing.assert_close(extract(triples[:2, :9]).to_dict(), alone.to_dict(), atol=0, rtol=0)

@@ -23,6 +23,7 @@ from torch_geometric.loader import LinkNeighborLoader
 from ways import first_batch, make_loader
 
 import torch_spottarget as st
+from torch_spottarget.graph import threads
 
 
 def test_a_node_keeps_its_fan_out():
@@ -171,3 +172,17 @@ def test_times_without_time_attr_are_refused():
 def test_bad_input_is_named(options, name):
     with pytest.raises(ValueError, match=name):
         st.SpotTargetLoader(**{"data": path(3), "num_neighbors": [2], **options})
+
+
+@pytest.mark.parametrize("mode", [{}, {"disjoint": True}, {"weight_attr": "weight"}])
+def test_batches_do_not_depend_on_the_threads(mode, two_threads, monkeypatch):
+    pairs = random_pairs(300, 2000, skew=2)
+    data = Data(edge_index=pairs, weight=torch.rand(pairs.size(1)), num_nodes=300)
+
+    def batch():
+        return next(iter(st.SpotTargetLoader(data, [3, 2], batch_size=64, seed=0, **mode)))
+
+    alone = batch()
+    monkeypatch.setattr(threads, "_GRAIN", 1)
+    shared = batch()
+    assert all(torch.equal(alone[key], shared[key]) for key in ("n_id", "e_id", "edge_index"))

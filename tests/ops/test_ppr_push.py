@@ -43,3 +43,9 @@ def test_is_chosen_for_a_small_budget_in_a_large_graph(real):
     assert torch.equal(index, local.topk(source, 1000)[0])
     assert overlap(index, st.PPR(pairs, 325_557, tol=1e-3).scores(source), 1000, 1e-5) >= 0.9
     assert torch.equal(chosen.topk(source[:1], 30_000)[0], sweeps.topk(source[:1], 30_000)[0])
+
+
+def test_a_large_dense_graph_still_gets_the_exact_top_k():
+    pairs, source = random_pairs(3000, 2_000_000, skew=1.5), torch.arange(0, 3000, 400)
+    index = st.PPR(pairs, 3000).topk(source, 300)[0]
+    assert overlap(index, st.PPR(pairs, 3000, tol=1e-9).scores(source), 300) >= 0.99

@@ -32,7 +32,11 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, state, weight, bias)
-        ctx.parts = shares(len(x), weight.numel() // 8)
+        known = len(state)  # A row with a state counts twice, as it has twice the products.
+        ctx.parts = [
+            slice(*(max(cost // 2, cost - known) for cost in (part.start, part.stop)))
+            for part in shares(len(x) + known, weight.numel() // 16)
+        ]
         out = empty(x, *x.shape)
         args = [array(tensor) for tensor in (x, state, weight.mT, bias, out)]
         thread_map(lambda part: _forward(*args, part.start, part.stop), ctx.parts)
