@@ -38,7 +38,7 @@ class Deadline(TrainingCallback):
 
 
 # Ranking against 40,943 embeddings of 500 complex numbers is slow, so RotatE gets a sample.
-args = start(__doc__, mrr=0.47, times=10, sample=200)
+args = start(__doc__, mrr=0.47, times=10, sample=100)
 graph = st.read_graph(data("WN18RR"))
 st.KGCompleter().fit(graph, max_steps=1, progress=False)  # Loads the kernels.
 for limit in (2**i for i in itertools.count()):
@@ -56,7 +56,8 @@ triples = CoreTriplesFactory(train, graph.num_nodes, len(graph.relations))
 loss = NSSALoss(**settings["loss_kwargs"])
 rotate = RotatE(triples_factory=triples, loss=loss, random_seed=0, **settings["model_kwargs"])
 names = "optimizer", "optimizer_kwargs", "negative_sampler", "negative_sampler_kwargs"
-loop = SLCWATrainingLoop(model=rotate, triples_factory=triples, **{n: settings[n] for n in names})
+chosen = {name: settings[name] for name in names} | {"automatic_memory_optimization": False}
+loop = SLCWATrainingLoop(model=rotate, triples_factory=triples, **chosen)
 started, deadline = time.perf_counter(), Deadline(args.times * seconds)
 with contextlib.suppress(TimeIsUp):
     # In parts of 32, with the same gradients: a whole batch takes 2 GB for each tensor.

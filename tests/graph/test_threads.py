@@ -38,14 +38,15 @@ def test_ctrl_c_stops_the_jobs(either_way):
     assert len(started) <= 2
 
 
-def sums():
-    return threads.thread_map(lambda i: torch.full((100_000,), i).sum().item(), range(4))
+def sums(jobs):
+    return threads.thread_map(lambda i: torch.full((100_000,), i).sum().item(), range(jobs))
 
 
-def test_works_in_a_process_forked_after_threads_have_run(two_threads):
-    expected = sums()
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_works_in_a_process_forked_after_threads_have_run(jobs, two_threads):
+    expected = sums(jobs)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(sums).get(60) == expected
+        assert pool.apply_async(sums, [jobs]).get(60) == expected
 
 
 def test_shares_cover_everything_once(two_threads):

@@ -110,3 +110,15 @@ def test_losing_an_edge_changes_a_low_degree_nodes_influences_most():
 
     low, middle, high = map(mean_change, (degree == 2, degree == 6, degree >= 15))
     assert low > 1.5 * middle > 2.25 * high > 0
+
+
+@pytest.mark.parametrize("kind", [st.nn.SAGE, st.nn.GCN, st.nn.GATv2])
+@pytest.mark.parametrize("width", [64, 1433])
+def test_features_of_another_width_are_refused_unless_it_is_left_open(kind, width):
+    x, edge_index = torch.randn(1000, width), torch.randint(1000, (2, 3000))
+    with pytest.raises(RuntimeError, match="shapes"):
+        kind(128, 256)(x, edge_index)
+    lazy, fixed = kind(-1, 32), kind(width, 32)
+    z = lazy(x, edge_index)
+    fixed.load_state_dict(lazy.state_dict())
+    torch.testing.assert_close(z, fixed(x, edge_index))

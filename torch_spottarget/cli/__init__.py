@@ -11,6 +11,7 @@ __all__ = ["app", "main"]
 
 
 def main() -> None:
+    """Runs a command as the whole work of this process. To call one from a script, use ``app``."""
     # torch and PyG make very many objects. Collecting among them at the start, and taking them
     # apart at the end, would be a third of a short command's time.
     gc.set_threshold(100_000)

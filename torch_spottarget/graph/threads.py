@@ -50,8 +50,8 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], threads: int = 0)
 
     torch's ops inside ``function`` then run on one thread each.
     """
-    jobs = list(items)
-    if len(jobs) < 2 or (threads or num_threads()) < 2:
+    jobs, threads, forked = list(items), threads or num_threads(), os.getpid() != _process
+    if threads < 2 or (len(jobs) < 2 and not forked):
         return [function(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
     queue, errors = iter(range(len(jobs))), list[BaseException]()
@@ -67,21 +67,21 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], threads: int = 0)
         finally:
             _thread.busy = False
 
-    if _parallel is not None and os.getpid() == _process:
-        _parallel(_Member(work), None, threads or num_threads(), 0)
+    if _parallel is None or forked:
+        _in_pool(work, min(threads, len(jobs)) - 1)
     else:
-        _in_pool(work, min(threads or num_threads(), len(jobs)))
+        _parallel(_Member(work), None, threads, 0)
     if errors:
         raise errors.pop(0)
     return results
 
 
-def _in_pool(work: Callable[[], None], threads: int) -> None:
+def _in_pool(work: Callable[[], None], helpers: int) -> None:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            for _ in range(threads - 1):
+        with ThreadPoolExecutor(max(helpers, 1)) as pool:
+            for _ in range(helpers):
                 pool.submit(work)
             work()
     finally:

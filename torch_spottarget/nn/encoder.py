@@ -16,7 +16,7 @@ class Encoder(torch.nn.Module):
     """Layers of message passing with ReLU between them. Weights are named as in PyG's models.
 
     Args:
-        in_channels: The width of ``x``, or ``None`` to learn ``num_nodes`` embeddings.
+        in_channels: The width of ``x`` (-1: as it comes), or ``None`` for ``num_nodes`` embeddings.
             For a bipartite or heterogeneous graph, a dictionary of these by node type: each type
             is then projected on its own, and the layers are shared.
         hidden_channels: The width between layers.
@@ -43,7 +43,7 @@ class Encoder(torch.nn.Module):
         super().__init__()
         check_count("hidden_channels", hidden_channels)
         check_count("num_layers", num_layers)
-        self.dropout, self.fused = dropout, fused
+        self.dropout, self.fused, self._is_lazy = dropout, fused, in_channels == -1
         self.inputs = torch.nn.ModuleDict()
         if not isinstance(in_channels, int):
             widths = in_channels if isinstance(in_channels, Mapping) else {"node": None}
@@ -127,6 +127,9 @@ class Encoder(torch.nn.Module):
         if nodes_per_hop is not None and edges_per_hop is not None and len(edges_per_hop):
             nodes, edges = list(accumulate(nodes_per_hop)), list(accumulate(edges_per_hop))
             _check_hops(edge_index, len(x), nodes, edges)
+        if self._is_lazy:  # PyG's layer makes its weights when it is first called.
+            self.convs[0](x[:1], edge_index[:, :0])
+            self._is_lazy = False
         shared = self.prepare(edge_index, len(x), degree)
         for i, conv in enumerate(self.convs):
             if i:

@@ -32,7 +32,8 @@ def linear(
 ) -> Tensor:
     """``F.linear`` for ``x`` of ``[n, D]``, with ``plus`` added to as many rows as it has."""
     suits = len(x) * weight.numel() >= _FEWEST_PRODUCTS and weight.numel() <= _MOST_WEIGHTS
-    if fused and _WIDE and suits and is_plain(x, weight, bias, plus):
+    fits = x.shape[1:] == weight.shape[1:]  # If not, torch says so. The kernel checks nothing.
+    if fused and _WIDE and suits and fits and is_plain(x, weight, bias, plus):
         return _Linear.apply(x, weight, bias, plus)
     out = F.linear(x, weight, bias)
     return out if plus is None else out + padded(plus, len(x))
