@@ -1,10 +1,11 @@
 """Time to an MRR of 0.47 on WN18RR, and how far PyKEEN's RotatE gets in ten times that.
 
-Our time limit doubles until validation reaches that MRR, and the time is that of the whole call to
+Our time limit grows by 2 s until validation reaches that MRR, and the time is that of the whole call to
 fit. RotatE has the settings that PyKEEN ships for the paper. It needs the extra `pykeen`.
 """
 
 import contextlib
+import ctypes
 import itertools
 import json
 import time
@@ -41,7 +42,7 @@ class Deadline(TrainingCallback):
 args = start(__doc__, mrr=0.47, times=10, sample=100)
 graph = st.read_graph(data("WN18RR"))
 st.KGCompleter().fit(graph, max_steps=1, progress=False)  # Loads the kernels.
-for limit in (2**i for i in itertools.count()):
+for limit in itertools.count(2, 2):
     started = time.perf_counter()
     model = st.KGCompleter().fit(graph, limit, progress=False)
     seconds = time.perf_counter() - started
@@ -49,6 +50,9 @@ for limit in (2**i for i in itertools.count()):
         break
 row("ours", f"{seconds:.1f} s", f"{model.record.step} steps", model.evaluate()["metrics"]["mrr"])
 
+# RotatE's tensors are huge, and it is many times faster where glibc keeps the memory that they free.
+ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+ctypes.CDLL(None).mallopt(-1, -1)  # M_TRIM_THRESHOLD
 published = files("pykeen.experiments") / "rotate" / "sun2019_rotate_wn18rr.json"
 settings = json.loads(published.read_text())["pipeline"]
 train, val, test = (as_triples(links).t().contiguous() for links in graph.splits.values())
