@@ -1,7 +1,7 @@
 """Time to an MRR of 0.47 on WN18RR, and how far PyKEEN's RotatE gets in ten times that.
 
-Our time limit grows by 2 s until validation reaches that MRR, and the time is that of the whole call to
-fit. RotatE has the settings that PyKEEN ships for the paper. It needs the extra `pykeen`.
+Our time limit grows by 2 s until validation reaches that MRR, and our time is the whole call
+to fit. RotatE has the settings that PyKEEN ships for the paper. It needs the extra `pykeen`.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ for limit in itertools.count(2, 2):
         break
 row("ours", f"{seconds:.1f} s", f"{model.record.step} steps", model.evaluate()["metrics"]["mrr"])
 
-# RotatE's tensors are huge, and it is many times faster where glibc keeps the memory that they free.
+# RotatE's tensors are huge, and it is many times faster if glibc keeps the memory they free.
 ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
 ctypes.CDLL(None).mallopt(-1, -1)  # M_TRIM_THRESHOLD
 published = files("pykeen.experiments") / "rotate" / "sun2019_rotate_wn18rr.json"

@@ -81,11 +81,17 @@ def first_predict(graph):
     yield Run(lambda: st.load(graph.folder / "run").predict(**asked))
 
 
+def takes_minutes(graph):
+    """Whether one ``predict`` does, so that it is timed in one row only."""
+    return graph.named.relations is None and graph.size > 1_000_000
+
+
 @case(BOTH, "A further `predict`")
 def predict(graph):
-    run = Run(partial(trained(graph).predict, **question(graph)))
-    run.time()
-    yield run
+    if not takes_minutes(graph):
+        run = Run(partial(trained(graph).predict, **question(graph)))
+        run.time()
+        yield run
 
 
 @case("triples", "`explain`, an answer")
@@ -155,7 +161,8 @@ def evaluate_command(graph):
 @case(BOTH, "`spottarget predict`")
 def predict_command(graph):
     words = [word for role, name in question(graph).items() for word in (f"--{role}", name)]
-    yield spottarget("predict", graph.folder / "run", *words)
+    if not takes_minutes(graph):
+        yield spottarget("predict", graph.folder / "run", *words)
 
 
 @case(BOTH, "`spottarget audit`")

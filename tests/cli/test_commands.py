@@ -56,6 +56,15 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.parametrize("source, status", [("n 50", 0), ("nobody", 2)])
+def test_a_process_of_its_own_prints_and_gives_its_status(folder, source, status):
+    words = "predict", folder / "pairs", "--source", source, "--json"
+    command = [sys.executable, "-m", "torch_spottarget", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    assert "nobody" in done.stderr if status else len(json.loads(done.stdout)) == 10
+
+
 def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "torch_spottarget", "fit", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

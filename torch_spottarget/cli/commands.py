@@ -120,10 +120,11 @@ def predict(
     _check_folder(out)
     if out is not None and out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists: choose another file, or ask to 'overwrite' it")
+    estimator = _load(run, graph, reading, device)
+    # Only now: once pip's Arrow has loaded the system's C++ library, conda's torch cannot start.
     from torch_spottarget.datasets.queries import read_queries
     from torch_spottarget.datasets.writer import write_table
 
-    estimator = _load(run, graph, reading, device)
     asked: list[dict[str, Any]] = [{"source": source, "target": target}]
     if queries is not None:
         has_column = relation is None and len(estimator.graph.relations or ()) > 1
