@@ -18,8 +18,8 @@ PUBLISHED = {  # The papers' own test MRRs.
     "nell": {"one-shot": 0.547, "KnowFormer": 0.566},
     "FB15k-237": {"RED-GNN": 0.374, "NBFNet": 0.415, "KnowFormer": 0.430},
 }
-RUNS = [f"{name}:{limit}" for name in PUBLISHED for limit in ("5s", "20s", "1m", "5m")]
-RUNS += ["nell:10m", "FB15k-237:30m", "family:5m", "umls:5m"]
+RUNS = [f"{name}:{limit}" for name in PUBLISHED for limit in ("5s", "20s", "1m")]
+RUNS += ["WN18RR:5m", "nell:10m", "FB15k-237:30m", "family:5m", "umls:5m"]
 args = start(__doc__, runs=[*RUNS, "WN18RR_v1:5m:WN18RR_v1_ind"], out="runs", plot="")
 
 

@@ -73,7 +73,7 @@ def duration(seconds):
 
 
 def ratio(value):
-    return f"{value:.0f}x" if value >= 20 else f"{value:.{1 if value >= 1.5 else 2}f}x"
+    return f"{value:.0f}x" if value >= 20 else f"{value:.{1 if value >= 2 else 2}f}x"
 
 
 def cell(case, result):
