@@ -12,8 +12,6 @@ from graphs import needs_pyg_lib
 from typer.testing import CliRunner
 
 from torch_spottarget.cli import app
-from torch_spottarget.datasets.demo import family_graph, shop_graph
-from torch_spottarget.datasets.writer import write_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,10 +36,7 @@ def example(monkeypatch, capsys):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_code_in_the_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    family, shop = family_graph(), shop_graph(num_customers=300)
-    write_table(family.columns(family.links()), Path("family.tsv"))
-    columns = shop.columns(shop.links()).values()
-    write_table(dict(zip(("customer", "product"), columns, strict=True)), Path("purchases.csv"))
+    runpy.run_path(str(ROOT / "examples" / "sample_tables.py"))
     names = {}
     for language, code in blocks(page):
         if language == "python":
