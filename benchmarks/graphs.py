@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 import torch_spottarget as st
 from torch_spottarget.graph.links import Links
+from torch_spottarget.tasks.kg_training import as_triples
 
 
 class Graph:
@@ -33,7 +34,7 @@ class Graph:
         if named.relations is None:
             self.data = Data(x=torch.randn(self.size, 128), edge_index=self.edge_index)
         else:
-            self.triples = torch.stack([links.edge_index[0], links.edge_type, links.edge_index[1]])
+            self.triples = as_triples(links)
             self.data = Data(
                 edge_index=links.edge_index,
                 edge_type=links.edge_type,

@@ -175,9 +175,9 @@ def indexing(graph):
     yield {"pyg_lib": Run(lambda: batches(LinkNeighborLoader, graph.data).time())}
 
 
-def steps(model, kind, data, **options):
+def steps(model, kind, data):
     optimizer = torch.optim.Adam(model.parameters())
-    stream = endless(kind(data, FANOUT, **BATCHES | options))
+    stream = endless(kind(data, FANOUT, **BATCHES))
 
     def step():
         batch = next(stream)

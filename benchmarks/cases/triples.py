@@ -21,7 +21,7 @@ BUDGET = {"node_ratio": 0.1, "max_nodes": 4096}
 
 
 def ppr_peers(graph, ppr, k, source):
-    """At 99% of the exact top ``k``, or at our own overlap where local PPR is chosen."""
+    """At 99% of the exact top ``k``, or at our own overlap where that is lower."""
     exact = st.PPR(graph.edge_index, graph.size, tol=1e-5).scores(source[:64])
     ours = overlap(ppr.topk(source[:64], k)[0], exact)
     assert ours > (0.88 if k <= ppr.push_up_to else 0.985), ours

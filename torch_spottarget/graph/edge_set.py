@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_spottarget.graph.jit import Array, ids, inlined, kernel
-from torch_spottarget.graph.threads import shares, thread_map
+from torch_spottarget.graph.threads import map_shares
 
 _UNTYPED = np.empty(0, np.int64)
 
@@ -82,10 +82,9 @@ class EdgeSet:
         # Among many more edges than the set has, a bit table turns most away without a branch.
         sieve = _sieve(self._keys if len(source) > 2 * len(self) else _UNTYPED)
         index = self._keys, self._directory, self._shift, self._sizes, sieve
-        first, *others = parts = thread_map(
-            lambda p: _find(*index, source[p], types[p], target[p], p.start), shares(len(source), 8)
+        return map_shares(
+            lambda p: _find(*index, source[p], types[p], target[p], p.start), len(source), 8
         )
-        return tuple(map(np.concatenate, zip(*parts, strict=True))) if others else first
 
 
 def first_copies(edge_index: Tensor, edge_type: Tensor | None = None) -> tuple[Tensor, Tensor]:

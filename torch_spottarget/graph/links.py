@@ -107,10 +107,13 @@ def matches(edges: Links, hidden: Links) -> Tensor:
     A copy has the same ends, relation and owner, and is not earlier. Takes O(len(edges)) when
     ``hidden`` is the smaller.
     """
-    if edges.time is None or hidden.time is None:
-        hit = _match(edges, hidden, False)[0]
+    if (edges.time is None or hidden.time is None) and (
+        edges.owner is None or hidden.owner is None
+    ):
+        hit = EdgeSet(*_columns(hidden, edges)).hits(*_columns(edges, hidden))[0]
     else:
         hit, number, own, size = _match(edges, hidden)
+    if edges.time is not None and hidden.time is not None:
         earliest = hidden.time.new_empty(size)
         earliest.scatter_reduce_(0, own, hidden.time, "amin", include_self=False)
         hit = hit[at_or_after(edges.time[hit], earliest[number.to(own.device)])]
@@ -129,17 +132,15 @@ def count_copies(links: Links, edges: Links) -> Tensor:
     return ((count > 0) & at_or_after(latest[own], links.time)).long()
 
 
-def _match(many: Links, few: Links, numbered: bool = True) -> tuple[Tensor, Tensor, Tensor, int]:
-    """Numbers the distinct ``few``: which of ``many`` are among them, both numberings, the size.
+def _columns(links: Links, other: Links) -> tuple[Tensor, Tensor | None]:
+    """The ends of ``links``, and their relations if ``other`` has some to compare them with."""
+    return links.edge_index, None if other.edge_type is None else links.edge_type
 
-    Unless ``numbered``, only the first is of use.
-    """
-    typed = many.edge_type is not None and few.edge_type is not None
-    index = EdgeSet(few.edge_index, few.edge_type if typed else None)
-    hit, number = index.hits(many.edge_index, many.edge_type if typed else None)
-    if not numbered and (many.owner is None or few.owner is None):
-        return hit, number, number, len(index)
-    own = index.find(few.edge_index, few.edge_type if typed else None)
+
+def _match(many: Links, few: Links) -> tuple[Tensor, Tensor, Tensor, int]:
+    """Numbers the distinct ``few``: which of ``many`` are among them, both numberings, the size."""
+    index = EdgeSet(*_columns(few, many))
+    own, (hit, number) = index.find(*_columns(few, many)), index.hits(*_columns(many, few))
     if many.owner is not None and few.owner is not None:
         owned = torch.stack([few.owner, own])
         index = EdgeSet(owned)

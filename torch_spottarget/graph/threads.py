@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 T = TypeVar("T")
@@ -74,6 +75,14 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], threads: int = 0)
     if errors:
         raise errors.pop(0)
     return results
+
+
+def map_shares(
+    function: Callable[[slice], tuple[np.ndarray, ...]], total: int, cost: int
+) -> tuple[np.ndarray, ...]:
+    """The arrays that ``function`` gives for each of the :func:`shares`, joined end to end."""
+    first, *others = parts = thread_map(function, shares(total, cost))
+    return tuple(map(np.concatenate, zip(*parts, strict=True))) if others else first
 
 
 def _in_pool(work: Callable[[], None], helpers: int) -> None:

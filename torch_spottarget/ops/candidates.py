@@ -15,7 +15,7 @@ from torch_spottarget.graph.adjacency import group_by
 from torch_spottarget.graph.edge_set import EdgeSet
 from torch_spottarget.graph.holes import visible
 from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel
-from torch_spottarget.graph.threads import shares, thread_map
+from torch_spottarget.graph.threads import map_shares
 from torch_spottarget.graph.triples import (
     Rows,
     TripleIndex,
@@ -52,10 +52,8 @@ class Levels:
     def of(self, node: Tensor, relation: Tensor) -> Tensor:
         """``[n]``: the level of each ``node`` under the ``relation`` beside it."""
         nodes, relations, rows = ids(node), ids(relation), self.facts.rows
-        found = thread_map(
-            lambda p: _levels(rows, nodes[p], relations[p])[0], shares(len(nodes), 64)
-        )
-        return torch.from_numpy(np.concatenate(found))
+        (level,) = map_shares(lambda p: (_levels(rows, nodes[p], relations[p])[0],), len(nodes), 64)
+        return torch.from_numpy(level)
 
     def frequent(self, relation: int, count: int) -> Array:
         """``[2, count]``: a relation's answers of the highest levels, or -1, and their counts."""

@@ -11,7 +11,7 @@ from torch_spottarget.graph.adjacency import Adjacency, lower_bound
 from torch_spottarget.graph.holes import Holes, holes_before
 from torch_spottarget.graph.jit import Array, array, ids, inlined, kernel, mix
 from torch_spottarget.graph.links import Links, time_dtype
-from torch_spottarget.graph.threads import shares, thread_map
+from torch_spottarget.graph.threads import map_shares
 
 NOTHING = np.empty(0, np.int64)
 _NO_BANS = Holes(np.zeros(1, np.int64), np.zeros(0, np.int32), 0)
@@ -103,8 +103,7 @@ class Neighbors:
                 position, target = _weighted(*rows, self._weight)
             return _follow(self._entries, position), target, position
 
-        first, *others = parts = thread_map(run, shares(len(node), 16 * max(count, 1)))
-        return tuple(map(np.concatenate, zip(*parts, strict=True))) if others else first
+        return map_shares(run, len(node), 16 * max(count, 1))
 
 
 class NodeTable:

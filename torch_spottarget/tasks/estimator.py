@@ -1,4 +1,4 @@
-"""What ``LinkPredictor`` and ``KGCompleter`` share: settings, fitting, saving, named answers."""
+"""What ``LinkPredictor`` and ``KGCompleter`` share: fitting, evaluating and saving."""
 
 import os
 from collections.abc import Callable

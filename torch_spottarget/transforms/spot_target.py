@@ -153,9 +153,8 @@ class SpotTarget(BaseTransform):
         return f"{type(self).__name__}(degree_threshold={self.degree_threshold})"
 
 
-def _are_targets(edges: Links, rule: Exclusion, pairs: tuple[EdgeType, Links]) -> bool:
-    key = pairs[0]
-    labelled = count_copies(edges, rule.reverses.both(*pairs)[key]) > 0
+def _are_targets(edges: Links, targets: Links, key: EdgeType) -> bool:
+    labelled = count_copies(edges, targets) > 0
     if key[0] == key[2]:
         labelled |= edges.edge_index[0] == edges.edge_index[1]
     return bool(labelled.all())
@@ -163,10 +162,10 @@ def _are_targets(edges: Links, rule: Exclusion, pairs: tuple[EdgeType, Links]) -
 
 def _refuse_if_all_targets(view: GraphView, rule: Exclusion, batches: list[SampledBatch]) -> None:
     for batch in batches:
-        edges = replace(view.links[batch.key], time=None)
-        pairs = batch.key, replace(batch.pairs, time=None)
+        key, edges = batch.key, replace(view.links[batch.key], time=None)
+        targets = rule.reverses.both(key, replace(batch.pairs, time=None))[key]
         # A few edges usually settle it.
-        if len(edges) and all(_are_targets(part, rule, pairs) for part in (edges[:64], edges)):
+        if len(edges) and all(_are_targets(part, targets, key) for part in (edges[:64], edges)):
             raise ValueError(
                 "every edge is a target, so each step would lose all of its low-degree edges. "
                 "Pass 'target_ratio' to train on a fresh share at each call, or use mini-batches: "
